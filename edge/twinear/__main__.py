@@ -1,0 +1,3 @@
+from twinear.cli import main
+
+main(prog_name="twinear")

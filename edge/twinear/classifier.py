@@ -1,0 +1,162 @@
+"""The path that files, arrays and live audio share: samples, windows, logits, belief."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+import numpy.typing as npt
+
+from twinear.audio import open_audio
+from twinear.errors import AudioError, ModelError
+from twinear.evidence import ClipTally, Evidence, Fuser
+from twinear.features import Features, Windows
+from twinear.modelfile import Model
+from twinear.network import Network
+from twinear.results import Decision, Result, result_fields
+from twinear.samples import MonoConverter, channels_last, check_format, make_finite, to_float
+from twinear.windowing import Windower
+
+_BLOCK_SAMPLES = 1 << 18
+
+
+class Classifier:
+    """Get one from `twinear.load`. Threads may share it, and take turns in the interpreters."""
+
+    def __init__(self, model: Model, threads: int = 1) -> None:
+        self.manifest = manifest = model.manifest
+        self.classes = manifest.classes
+        self.features = Features(model.front_end, manifest.groups)
+        self.networks = [
+            Network(model.networks[stream.name], stream.inputs, model.front_end, model.normalisation, threads)
+            for stream in manifest.streams
+        ]
+        if any(network.output_width != manifest.logit_count for network in self.networks):
+            raise ModelError("a network does not fit the model's classes", "Convert the run again")
+        self._fuse = Fuser(manifest.streams, len(self.classes))
+        self._interpreting = Lock()
+
+    def classify(self, audio: str | os.PathLike[str] | npt.ArrayLike, *, sample_rate: float | None = None) -> Result:
+        """One answer for a file, or for samples: mono, (frames, channels) or (channels, frames)."""
+        return self.pool(self.listen_to(audio, sample_rate=sample_rate))
+
+    def stream(self, *, sample_rate: float, channels: int | None = None) -> "Stream":
+        return Stream(self, sample_rate, channels)
+
+    def listen_to(
+        self, audio: str | os.PathLike[str] | npt.ArrayLike, *, sample_rate: float | None = None
+    ) -> Iterator[Evidence]:
+        """The evidence of every window of a file or an array, in batches."""
+        if isinstance(audio, str | os.PathLike):
+            if sample_rate is not None:
+                raise AudioError("A file states its own sample rate", "Leave out sample_rate")
+            with open_audio(Path(audio)) as recording:
+                yield from self._through(recording.blocks, recording.sample_rate, recording.channels)
+            return
+        if sample_rate is None:
+            raise AudioError("Samples need their rate", "Pass sample_rate in Hz")
+        samples = np.asarray(audio)
+        if samples.size == 0:
+            raise AudioError("There are no samples", "Pass some audio")
+        samples = channels_last(samples, None)
+        step = _BLOCK_SAMPLES // samples.shape[1]
+        blocks = (_clean_copy(samples[start : start + step]) for start in range(0, len(samples), step))
+        yield from self._through(blocks, sample_rate, samples.shape[1])
+
+    def _through(self, blocks: Iterator[np.ndarray], sample_rate: float, channels: int) -> Iterator[Evidence]:
+        convert = MonoConverter(sample_rate, channels, self.manifest.front_end.sample_rate)
+        windower = Windower(self.features)
+        block = next(blocks)
+        for following in blocks:  # looking ahead lets a short clip go through as one batch
+            yield from map(self.weigh, windower.feed(convert(block)))
+            block = following
+        yield from map(self.weigh, windower.finish(convert(block, last=True)))
+
+    def weigh(self, windows: Windows) -> Evidence:
+        logits = np.empty((len(windows), len(self.networks), self.manifest.logit_count), np.float32)
+        with self._interpreting:
+            for index, network in enumerate(self.networks):
+                logits[:, index] = network(windows)
+        return self._fuse(windows.first_frames, windows.frame_power, logits)
+
+    def pool(self, evidence: Iterable[Evidence]) -> Result:
+        tally = ClipTally()
+        for batch in evidence:
+            tally.add(batch)
+        belief = tally.belief()
+        fields = result_fields(self.classes, belief.masses.tolist(), float(belief.ignorance), float(belief.conflict))
+        return Result(**fields)
+
+    def decisions(self, evidence: Evidence) -> list[Decision]:
+        settings, belief = self.manifest.front_end, evidence.belief
+        starts = [frame * settings.hop_samples / settings.sample_rate for frame in evidence.first_frames.tolist()]
+        beliefs = zip(belief.masses.tolist(), belief.ignorance.tolist(), belief.conflict.tolist(), strict=True)
+        return [
+            Decision(
+                **result_fields(self.classes, *window),
+                start=start,
+                end=start + settings.window_seconds,
+                frame_power=power,
+            )
+            for start, power, window in zip(starts, evidence.frame_power, beliefs, strict=True)
+        ]
+
+
+class Stream:
+    """Live audio in chunks of any size. The decisions do not depend on where the chunks are cut."""
+
+    def __init__(self, classifier: Classifier, sample_rate: float, channels: int | None) -> None:
+        check_format(sample_rate, 1 if channels is None else channels)
+        self._classifier, self._sample_rate, self._channels = classifier, sample_rate, channels
+        self._restart()
+
+    def _restart(self) -> None:
+        self._windower = Windower(self._classifier.features)
+        self._convert: MonoConverter | None = None
+        self._waiting: list[np.ndarray] = []
+        self._frames_wanted = 0.0
+
+    def feed(self, samples: npt.ArrayLike) -> list[Decision]:
+        """The decisions that these samples complete."""
+        block = to_float(samples)
+        if block.size == 0:
+            return []
+        block = channels_last(block, self._channels)
+        self._channels = block.shape[1]
+        self._waiting.append(block)
+        self._frames_wanted -= len(block)
+        if self._frames_wanted > 0:  # most chunks stop here, having cost one copy
+            return []
+        decisions = self._decide(self._windower.feed(self._take_waiting(last=False)))
+        model_rate = self._classifier.manifest.front_end.sample_rate
+        held_back = self._convert.delay if self._convert else 0
+        self._frames_wanted = (self._windower.samples_wanted - held_back) * self._sample_rate / model_rate
+        return decisions
+
+    def finish(self) -> list[Decision]:
+        """The decisions for the end of the audio. The stream then starts again from time 0."""
+        heard_any = self._waiting or self._convert
+        decisions = self._decide(self._windower.finish(self._take_waiting(last=True))) if heard_any else []
+        self._restart()
+        return decisions
+
+    def _take_waiting(self, *, last: bool) -> np.ndarray:
+        channels = self._channels or 1
+        if self._convert is None:
+            model_rate = self._classifier.manifest.front_end.sample_rate
+            self._convert = MonoConverter(self._sample_rate, channels, model_rate)
+        block = np.concatenate(self._waiting) if self._waiting else np.empty((0, channels), np.float32)
+        self._waiting.clear()
+        make_finite(block)
+        return self._convert(block, last=last)
+
+    def _decide(self, batches: Iterable[Windows]) -> list[Decision]:
+        classifier = self._classifier
+        return [decision for windows in batches for decision in classifier.decisions(classifier.weigh(windows))]
+
+
+def _clean_copy(samples: np.ndarray) -> np.ndarray:
+    block = to_float(samples)
+    make_finite(block)
+    return block

@@ -1,0 +1,60 @@
+from pathlib import Path
+
+import click
+
+import twinear
+from twinear.audio import expand_paths
+from twinear.batch import each_file
+from twinear.cli.options import PATH, csv_option, json_option, model_option, one_format
+from twinear.errors import AudioError, printable
+from twinear.printing import csv_line, json_line
+from twinear.results import Result
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=PATH)
+@model_option
+@json_option
+@csv_option
+@click.option("--plot", type=PATH, help="Draw one file's spectrogram, streams and fused belief to this image.")
+@click.option("--jobs", type=click.IntRange(1), help="Processes to use.  [default: all cores, for many files]")
+def classify(
+    paths: tuple[Path, ...], model: str, as_json: bool, as_csv: bool, plot: Path | None, jobs: int | None
+) -> None:
+    """Give each audio file a label. Folders are walked.
+
+    A file that cannot be read is named on standard error, the others are still classified, and the exit
+    status is 1.
+    """
+    one_format(json=as_json, csv=as_csv)
+    classifier, files = twinear.load(model), expand_paths(paths)
+    if plot is not None:
+        if len(files) > 1:
+            raise click.UsageError("--plot draws one file. Give just one.")
+        from twinear.plot import plot_file
+
+        plot_file(classifier, files[0], plot)
+    if as_csv:
+        click.echo(csv_line(["file", "label", "confidence", "other", "ignorance", "conflict", *classifier.classes]))
+    failed = False
+    for path, result in zip(files, each_file(classifier.classify, files, jobs), strict=True):
+        if isinstance(result, AudioError):
+            click.echo(f"Error: {result}", err=True)
+            failed = True
+        elif as_json:
+            click.echo(json_line({"file": str(path), **vars(result)}))
+        elif as_csv:
+            beliefs = [result.confidence, result.other, result.ignorance, result.conflict]
+            click.echo(csv_line([str(path), result.label, *beliefs, *result.scores.values()]))
+        else:
+            click.echo(_sentence(path, result))
+    if failed:
+        raise SystemExit(1)
+
+
+def _sentence(path: Path, result: Result) -> str:
+    text = f"{path}: {result.label} {result.confidence:.0%}"
+    nearest, score = max(result.scores.items(), key=lambda item: item[1])
+    if nearest != result.label and score >= 0.1:
+        text += f" (nearest: {nearest} {score:.0%})"
+    return printable(text)

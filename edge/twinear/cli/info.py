@@ -1,0 +1,39 @@
+import textwrap
+from dataclasses import asdict
+
+import click
+
+from twinear.cli.options import json_option, model_option
+from twinear.errors import printable
+from twinear.modelfile import find_model, read_model
+from twinear.printing import json_line
+
+
+@click.command()
+@model_option
+@json_option
+def info(model: str, as_json: bool) -> None:
+    """Describe a model: its classes, its streams and its card."""
+    path, loaded = find_model(model), read_model(model)
+    manifest, settings = loaded.manifest, loaded.manifest.front_end
+    if as_json:
+        click.echo(json_line({"file": str(path), "bytes": path.stat().st_size, **asdict(manifest)}))
+        return
+    rows = [
+        ("model", f"{path} ({path.stat().st_size / 1e6:.2f} MB)"),
+        ("classes", ", ".join(manifest.classes)),
+        ("unknown", "for silence and for other sounds" if manifest.open_set else "for silence only"),
+        (
+            "hears",
+            f"{settings.window_seconds:.2f} s every {settings.window_hop_seconds:.2f} s, at {settings.sample_rate} Hz",
+        ),
+    ]
+    for stream in manifest.streams:
+        inputs = " and ".join(" + ".join(groups) for groups in stream.inputs)
+        fusion = f"temperature {stream.temperature:.2f}, discount {stream.discount:g}"
+        rows.append((stream.name, f"{inputs}; {len(loaded.networks[stream.name]) / 1e6:.2f} MB; {fusion}"))
+    rows.append(("thresholds", ", ".join(f"{name} {value:.2f}" for name, value in manifest.thresholds.items())))
+    for name, text in [*rows, *asdict(manifest.card).items()]:
+        if text:
+            lines = textwrap.wrap(printable(text), 87, break_long_words=False, break_on_hyphens=False)
+            click.echo(f"{name:12} " + f"\n{'':13}".join(lines))

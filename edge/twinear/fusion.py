@@ -1,0 +1,43 @@
+"""Dempster's rule for streams that put mass on single classes and on "any of them" (Shafer, 1976)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    masses: np.ndarray  # (..., classes); with the ignorance they sum to 1
+    ignorance: np.ndarray  # (...) mass left on the whole frame
+    conflict: np.ndarray  # (...) mass on contradictions, before normalisation
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    return logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+
+
+class Dempster:
+    """Combines streams, after moving each one's `discount` share of its mass to ignorance.
+
+    With no discounts this is the normalised product of Su et al. Total conflict leaves all mass on ignorance.
+    """
+
+    def __init__(self, discounts: npt.ArrayLike) -> None:
+        shares = np.asarray(discounts, np.float64)[:, None]
+        with np.errstate(divide="ignore"):
+            self._log_kept, self._log_ignorance = np.log1p(-shares), np.log(shares)
+        self._log_all_ignorant = self._log_ignorance.sum()
+
+    def __call__(self, log_probabilities: np.ndarray) -> Belief:
+        """`log_probabilities` is (..., streams, classes)."""
+        # A class survives when every stream names it or abstains, less the case where all abstain.
+        log_common = np.logaddexp(log_probabilities + self._log_kept, self._log_ignorance).sum(axis=-2)
+        shift = np.maximum.reduce(log_common, axis=-1, keepdims=True, initial=-1e300)
+        ignorance = np.exp(self._log_all_ignorant - shift)
+        masses = np.maximum(np.exp(log_common - shift) - ignorance, 0)
+        total = masses.sum(axis=-1, keepdims=True) + ignorance
+        conflict = np.maximum(1 - total * np.exp(shift), 0)
+        deadlock = total == 0
+        total += deadlock
+        return Belief(masses / total, ((ignorance + deadlock) / total)[..., 0], conflict[..., 0])

@@ -1,0 +1,1 @@
+"""The live monitor: sources, events and outputs."""

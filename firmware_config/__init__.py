@@ -1,0 +1,1 @@
+"""Data that configures a board: profiles, example settings and the service unit."""
