@@ -1,0 +1,1 @@
+"""The desktop side: data sets, recipes, networks, training and evaluation."""

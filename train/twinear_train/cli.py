@@ -1,0 +1,91 @@
+"""The desktop's training commands. Keras loads inside them, so that `--help` and usage errors are quick."""
+
+import json
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from twinear.cli.options import PATH
+from twinear.errors import printable
+from twinear_train.dataset import read_dataset
+from twinear_train.recipe import DEFAULT_RECIPE, load_recipe, recipe_names
+
+recipe_option = click.option(
+    "--recipe", help=f"A name from `twinear recipes`, or a TOML file.  [default: {DEFAULT_RECIPE}]"
+)
+backbone_option = click.option("--backbone", type=PATH, help="Start from the layers of this yamnet.tflite.")
+background_option = click.option("--background", type=PATH, help="A folder of sounds that are none of the classes.")
+epochs_option = click.option("--epochs", type=click.IntRange(1), help="Replace the recipe's number of epochs.")
+seed_option = click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, show_default=True)
+
+
+@click.command()
+@click.argument("data", type=PATH)
+@click.option("--out", required=True, type=PATH, help="The folder for the run.")
+@recipe_option
+@backbone_option
+@background_option
+@epochs_option
+@seed_option
+@click.option("--test-fold", help="Leave this fold of the data out, to evaluate on later.")
+@click.option("--overwrite", is_flag=True, help="Replace the run that is in the folder.")
+def train(
+    data: Path,
+    out: Path,
+    recipe: str | None,
+    backbone: Path | None,
+    background: Path | None,
+    epochs: int | None,
+    seed: int,
+    test_fold: str | None,
+    overwrite: bool,
+) -> None:
+    """Train on DATA: a folder per class, a CSV of files and labels, UrbanSound8K or ESC-50.
+
+    After an interruption, the same command resumes.
+    """
+    chosen, clips = load_recipe(recipe or DEFAULT_RECIPE, epochs=epochs), read_dataset(data, background)
+    from twinear_train import training
+
+    run = training.train(clips, out, chosen, seed=seed, yamnet_file=backbone, test_fold=test_fold, overwrite=overwrite)
+    scores = ", ".join(f"{name} {value:.1%}" for name, value in run.outcome.held_out_accuracy.items())
+    click.echo(f"Accuracy on {run.outcome.held_out_clips} validation clips, held out by recording: {scores}")
+    click.echo(printable(f"Next: twinear convert {shlex.quote(str(out))} --out model.twinear"), err=True)
+
+
+@click.command()
+@click.argument("name", required=False)
+def recipes(name: str | None) -> None:
+    """List the recipes, or show every setting of the recipe or recipe file NAME."""
+    if name is not None:
+        click.echo(json.dumps(asdict(load_recipe(name)), indent=2))
+        return
+    for recipe in map(load_recipe, recipe_names()):
+        click.echo(f"{recipe.name:12}{recipe.description}{f', with {recipe.depth} convolutions' * (recipe.depth != 4)}")
+
+
+@click.command()
+@click.argument("data", type=PATH)
+@click.option("--teacher", required=True, type=PATH, help="yamnet.tflite.")
+@click.option(
+    "--work",
+    required=True,
+    type=PATH,
+    help="A folder for scenes and checkpoints; it makes the command resumable.",
+)
+@click.option("--out", required=True, type=PATH, help="The .npz file to write.")
+@click.option(
+    "--steps",
+    type=click.IntRange(2),
+    default=13_000,
+    show_default=True,
+    help="Batches for the log-mel trunk.",
+)
+@click.option("--scenes", type=click.IntRange(10), default=80_000, show_default=True, help="Mixtures to learn from.")
+def pretrain(data: Path, teacher: Path, work: Path, out: Path, steps: int, scenes: int) -> None:
+    """Teach both backbones from random weights. DATA holds esc10/ and ambient/."""
+    from twinear_train.pretrain import pipeline
+
+    pipeline.pretrain(data, teacher, work, out, steps=steps, scenes=scenes)

@@ -1,0 +1,114 @@
+"""Labelled clips, from a folder per class, a CSV, UrbanSound8K or ESC-50."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from twinear.audio import expand_paths, find_audio, is_hidden
+from twinear.errors import TwinearError
+from twinear.manifest import UNKNOWN
+from twinear_train.label_table import read_label_table
+
+_BACKGROUND_LABELS = (UNKNOWN, "background", "_background_noise_")
+_KNOWN_TABLES = ("metadata/UrbanSound8K.csv", "meta/esc50.csv")
+_NAMING_SCHEMES = (
+    re.compile(r"(?P<fold>[1-5])-(?P<recording>\d+)-[A-Z](-\d+)?"),  # ESC
+    re.compile(r"(?P<recording>\d+)-\d-\d+-\d+"),  # UrbanSound8K
+)
+_TAKE_OF_RECORDING = re.compile(r"(?P<recording>.+)__[^_]+")
+
+
+@dataclass(frozen=True)
+class Clip:
+    file: str
+    label: str  # `unknown` for background
+    recording: str  # clips cut from one recording share this, and are never split up
+    fold: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.file)
+
+
+def read_dataset(data: Path, background: Path | None = None) -> list[Clip]:
+    if not data.exists():
+        raise TwinearError(f"{data} does not exist", "Give a folder per class, or a CSV of files and labels")
+    data = data.resolve()
+    table = _find_table(data)
+    if table is None:
+        clips = _from_class_folders(data)
+    else:
+        root = table.parent.parent if any(table.match(name) for name in _KNOWN_TABLES) else table.parent
+        rows = read_label_table(table, root)
+        clips = [Clip(str(row.path), row.label, row.recording, row.fold) for row in rows]
+    clips = _with_tidy_labels(_with_recordings(clips))
+    if background is not None:
+        clips += [Clip(str(path), UNKNOWN, str(path)) for path in expand_paths([background.resolve()])]
+    return clips
+
+
+def classes_of(clips: Iterable[Clip]) -> tuple[str, ...]:
+    return tuple(sorted({clip.label for clip in clips} - {UNKNOWN}))
+
+
+def label_key(label: str) -> str:
+    """Labels that differ only in case, spacing or Unicode form are the same label."""
+    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+
+
+def _find_table(data: Path) -> Path | None:
+    if data.is_file():
+        return data
+    for name in _KNOWN_TABLES:
+        if (data / name).is_file():
+            return data / name
+    tables = sorted(path for path in data.iterdir() if path.suffix.lower() == ".csv" and not is_hidden(path.name))
+    return tables[0] if len(tables) == 1 and len(_class_folders(data)) < 2 else None
+
+
+def _class_folders(data: Path) -> list[Path]:
+    return sorted(path for path in data.iterdir() if path.is_dir() and not is_hidden(path.name))
+
+
+def _from_class_folders(data: Path) -> list[Clip]:
+    clips = []
+    for path in find_audio(data):
+        folder, *rest = path.relative_to(data).parts
+        if not rest:
+            raise TwinearError(f"{path} is in no class's folder", "Move it into one, or give a CSV of labels")
+        clips.append(Clip(str(path), folder, ""))
+    if not clips:
+        raise TwinearError(f"There is no audio in {data}", "Put each class's files in a folder of its name")
+    return clips
+
+
+def _with_recordings(clips: list[Clip]) -> list[Clip]:
+    """Reads recordings and folds from the file names where the labels do not give them."""
+    for scheme in _NAMING_SCHEMES:
+        matches = [match for clip in clips if (match := scheme.fullmatch(clip.path.stem))]
+        if len(matches) == len(clips):
+            return [
+                replace(
+                    clip,
+                    recording=clip.recording or m["recording"],
+                    fold=clip.fold or m.groupdict().get("fold"),
+                )
+                for clip, m in zip(clips, matches, strict=True)
+            ]
+
+    def recording(clip: Clip) -> str:
+        take = _TAKE_OF_RECORDING.fullmatch(clip.path.stem)
+        return clip.recording or (take["recording"] if take else clip.file)
+
+    return [replace(clip, recording=recording(clip)) for clip in clips]
+
+
+def _with_tidy_labels(clips: list[Clip]) -> list[Clip]:
+    """Each label takes its commonest spelling."""
+    spellings = dict.fromkeys(_BACKGROUND_LABELS, UNKNOWN)
+    for label, _ in Counter(clip.label for clip in clips).most_common():
+        spellings.setdefault(label_key(label), " ".join(unicodedata.normalize("NFC", label).split()))
+    return [replace(clip, label=spellings[label_key(clip.label)]) for clip in clips]

@@ -1,0 +1,177 @@
+"""Fits a linear head on each pretrained backbone.
+
+Heads are cheap, so one is trained for each fold of recordings, without that fold, and one more on everything.
+The first kind gives every clip a held-out answer for calibration; the last is the one that ships.
+"""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+from tqdm import tqdm
+
+from twinear.features import Features
+from twinear.windowing import clip_windows
+from twinear_train import augment, backbones
+from twinear_train.backend import float32_policy, keras, layers
+from twinear_train.examples import Examples, balanced_weights
+from twinear_train.job import Epoch, Fitted, Job, network_inputs, predict_batch, validate
+from twinear_train.recipe import StreamRecipe
+
+log = logging.getLogger(__name__)
+
+MAX_WINDOWS = 120_000  # embeddings held in memory; larger data is sampled
+_STEPS_PER_EPOCH = 40
+_IDLE_WINDOWS = 400
+_DRAWS_PER_CENTRE = 4
+# Weights of the examples of `other`, where each class weighs 1.
+_IDLE_WEIGHT, _PRETRAINING_WEIGHT = 0.3, 1.0
+_CLAIM_QUANTILE = 0.3
+
+
+@dataclass(frozen=True, eq=False)
+class _Embedded:
+    """One stream's embeddings."""
+
+    embedder: keras.Model
+    clips: np.ndarray  # (windows, width)
+    idle: np.ndarray  # generated hiss and hum
+    centres: np.ndarray  # of the sounds heard in pretraining
+    around_centres: np.ndarray  # _DRAWS_PER_CENTRE for each
+
+
+def fit_heads(job: Job) -> list[Fitted]:
+    examples, weights = _sample(job)
+    embedded = _embed(job, examples)
+    fold_count = job.folds.max() + 1
+    heard = job.folds[examples.clip][:, None] != np.arange(fold_count + 1)  # (windows, heads)
+    idle = np.full((_IDLE_WINDOWS, fold_count + 1), _IDLE_WEIGHT / _IDLE_WINDOWS)
+    unclaimed = np.stack([_unclaimed(job, examples, weights * column, embedded[0]) for column in heard.T], axis=1)
+    pretraining = unclaimed.repeat(_DRAWS_PER_CENTRE, axis=0) * _PRETRAINING_WEIGHT / len(embedded[0].around_centres)
+    head_weights = np.vstack([_rebalanced(job, examples, weights[:, None] * heard), idle, pretraining])
+    streams = zip(job.recipe.streams, embedded, strict=True)
+    return [_fit(job, stream, examples, embeddings, head_weights) for stream, embeddings in streams]
+
+
+def _sample(job: Job) -> tuple[Examples, np.ndarray]:
+    """Beyond MAX_WINDOWS, keeps each window by a chance in proportion to its weight."""
+    weights = balanced_weights(job.examples, job.labels)
+    if len(weights) <= MAX_WINDOWS:
+        return job.examples, weights
+    chances = np.minimum(1, weights * MAX_WINDOWS / weights.sum())
+    kept = np.random.default_rng(job.seed).random(len(weights)) < chances
+    return job.examples.take(kept), weights[kept] / chances[kept]
+
+
+def _rebalanced(job: Job, examples: Examples, weights: np.ndarray) -> np.ndarray:
+    """Gives each class the weight 1 again in every head, whatever its fold took away."""
+    labels, totals = job.labels[examples.clip], np.zeros((job.logit_count, weights.shape[1]))
+    np.add.at(totals, labels, weights)
+    return weights / np.maximum(totals, 1e-30)[labels]
+
+
+def _embed(job: Job, examples: Examples) -> list[_Embedded]:
+    recipe, arrays, rng = job.recipe, backbones.shipped_arrays(), np.random.default_rng(job.seed)
+    features, settings = Features(recipe.design(), recipe.groups), recipe.front_end
+    idle_sounds = (
+        augment.idle_microphone(rng, settings.window_samples, settings.sample_rate) for _ in range(_IDLE_WINDOWS)
+    )
+    idle = [next(clip_windows(features, sound)) for sound in idle_sounds]
+    with float32_policy():
+        embedders = [backbones.embedder(recipe.design(), stream, arrays, job.yamnet_file) for stream in recipe.streams]
+
+    clips = [np.empty((len(examples), model.output_shape[1]), np.float32) for model in embedders]
+    with tqdm(desc="Embedding", total=len(examples), leave=False, disable=None) as bar:
+        done = 0
+        for windows in examples.batches(64):
+            for stream, model, out in zip(recipe.streams, embedders, clips, strict=True):
+                out[done : done + len(windows)] = predict_batch(
+                    model, network_inputs(windows, stream.inputs, job.normalisation)
+                )
+            done += len(windows)
+            bar.update(len(windows))
+
+    embedded = []
+    for stream, model, out in zip(recipe.streams, embedders, clips, strict=True):
+        idle_inputs = np.concatenate([job.normalisation.apply(windows, stream.inputs[0]) for windows in idle])
+        centres = arrays[f"other_centres_{stream.network}"].astype(np.float32)
+        draws = centres.repeat(_DRAWS_PER_CENTRE, axis=0)
+        draws += rng.standard_normal(draws.shape, np.float32) * arrays[f"other_spread_{stream.network}"]
+        idle_embeddings = np.concatenate([predict_batch(model, [part]) for part in np.split(idle_inputs, 8)])
+        embedded.append(_Embedded(model, out, idle_embeddings, centres, draws))
+    return embedded
+
+
+def _unclaimed(job: Job, examples: Examples, weights: np.ndarray, embedded: _Embedded) -> np.ndarray:
+    """Which pretraining centres are none of the user's classes.
+
+    A class claims a centre that is as close to it as its own recordings often are to each other.
+    """
+    rng, origin, spread = (
+        np.random.default_rng(job.seed),
+        embedded.centres.mean(axis=0),
+        _spread(embedded.centres),
+    )
+
+    def directions(embeddings: np.ndarray) -> np.ndarray:
+        offsets = (embeddings - origin) / spread
+        return offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
+
+    centres, free = directions(embedded.centres), np.ones(len(embedded.centres), bool)
+    for label in range(job.class_count):
+        chances = weights * (job.labels[examples.clip] == label) * job.is_clean(examples)
+        if not chances.any():
+            continue
+        chosen = np.unique(rng.choice(len(chances), 400, p=chances / chances.sum()))
+        own, recordings = directions(embedded.clips[chosen]), job.recordings[examples.clip[chosen]]
+        kinship = np.where(recordings[:, None] != recordings, own @ own.T, -1).max(axis=1)
+        if kinship.max() > -1:
+            free &= (centres @ own.T).max(axis=1) < np.quantile(kinship, 1 - _CLAIM_QUANTILE)
+    return free
+
+
+def _spread(embeddings: np.ndarray) -> np.ndarray:
+    """Padded, so that a nearly constant channel's rounding to int8 is not magnified."""
+    spread = embeddings.std(axis=0)
+    return spread + 0.1 * spread.mean()
+
+
+def _fit(job: Job, stream: StreamRecipe, examples: Examples, embedded: _Embedded, weights: np.ndarray) -> Fitted:
+    settings, heads, rng = job.recipe.training, weights.shape[1], np.random.default_rng(job.seed)
+    # Standardised by the pretraining sounds, so that no held-out recording has a say in it.
+    mean, spread = embedded.centres.mean(axis=0), _spread(embedded.around_centres)
+    inputs = np.vstack([embedded.clips, embedded.idle, embedded.around_centres])
+    inputs -= mean
+    inputs /= spread
+    labels = np.pad(job.labels[examples.clip], (0, len(inputs) - len(examples)), constant_values=job.class_count)
+    chances = weights[:, -1] / weights[:, -1].sum()
+    relative = (weights / weights.sum(axis=0) / np.maximum(chances, 1e-30)[:, None]).astype(np.float32)
+    steps = settings.steps_per_epoch or _STEPS_PER_EPOCH
+
+    with float32_policy():
+        # The loss is a mean over the heads, so the penalty is too.
+        penalty = keras.regularizers.L2(settings.l2 / heads)
+        dense = layers.Dense(heads * job.logit_count, kernel_initializer="zeros", kernel_regularizer=penalty)
+        model = keras.Sequential([keras.Input(inputs.shape[1:]), dense, layers.Reshape((heads, job.logit_count))])
+    rate = keras.optimizers.schedules.CosineDecay(settings.learning_rate, steps * settings.epochs)
+    model.compile(keras.optimizers.Adam(rate), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+
+    scored = np.flatnonzero(job.is_clean(examples) & (job.folds[examples.clip] >= 0))
+    validation, scored_inputs, history = examples.take(scored), inputs[scored], list[Epoch]()
+    for _ in tqdm(range(settings.epochs), f"{stream.name} head", leave=False, disable=None):
+        model.reset_metrics()
+        for batch in rng.choice(len(inputs), (steps, settings.batch_size), p=chances):
+            loss = model.train_on_batch(inputs[batch], labels[batch, None].repeat(heads, axis=1), relative[batch])
+        kernel, bias = dense.get_weights()
+        logits = (scored_inputs @ kernel + bias).reshape(len(scored), heads, -1)
+        epoch, held_out = validate(
+            job, stream, logits[np.arange(len(scored)), job.folds[validation.clip]], validation, loss
+        )
+        history.append(epoch)
+    log.info("%s: loss %.3f, validation accuracy %.1f%%", stream.name, epoch.loss, 100 * epoch.validation_accuracy)
+
+    kernel, bias = kernel[:, -job.logit_count :] / spread[:, None], bias[-job.logit_count :]
+    head = layers.Dense(job.logit_count, dtype="float32", name="logits")
+    network = keras.Model(embedded.embedder.input, head(embedded.embedder.output), name=stream.name)
+    head.set_weights([kernel, bias - mean @ kernel])
+    return Fitted(network, tuple(history), held_out)

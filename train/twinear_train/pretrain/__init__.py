@@ -1,0 +1,1 @@
+"""Teaches the shipped backbones from random weights, with YAMNet as the teacher."""

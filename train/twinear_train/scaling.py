@@ -1,0 +1,20 @@
+"""Measures the normalisation that a model will carry."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from twinear.frontend import Group
+from twinear.normalisation import Normalisation
+
+
+def fit_normalisation(samples: Mapping[Group, np.ndarray], groups: Iterable[Group]) -> Normalisation:
+    """From (windows, frames, width) samples of each group."""
+    moments = {}
+    for group in groups:
+        columns = samples[group].reshape(-1, samples[group].shape[-1]).astype(np.float64)
+        mean, spread = columns.mean(axis=0), columns.std(axis=0)
+        if group == "log_mel":  # a convolution slides across bands, so they share one scale
+            mean[:], spread[:] = columns.mean(), columns.std()
+        moments[group] = np.stack([mean, np.maximum(spread, 1e-3)]).astype(np.float32)
+    return Normalisation(moments)
