@@ -1,0 +1,53 @@
+# Every target sets up what it needs. `make help` lists them.
+PYTHON ?= python3
+VENV ?= .venv
+DEVICE_VENV ?= .venv-device
+RUN ?= runs/$(if $(DATA),latest,generated)
+MODEL_OUT ?= $(if $(DATA),model.twinear,build/generated.twinear)
+
+BIN := $(VENV)/bin
+# A user's path reaches the shell as a variable, so that it stays a path whatever it holds.
+override DATA := $(value DATA)
+override FILE := $(value FILE)
+export DATA FILE MODEL RECIPE BACKBONE RUN MODEL_OUT
+
+.PHONY: help demo test lint train convert parity bench
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  make %-10s %s\n", $$1, $$2}' Makefile
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@
+
+$(DEVICE_VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(DEVICE_VENV)
+	$(DEVICE_VENV)/bin/python -m pip install --quiet --no-compile -c constraints.txt -e '.[plot]'
+	@touch $@
+
+demo: $(DEVICE_VENV)/installed ## Classify a generated soundscape, or FILE=..., and draw build/demo.png
+	@[ -n "$$FILE" ] || $(DEVICE_VENV)/bin/python -m twinear_train.toy_data soundscape build/soundscape.wav
+	$(DEVICE_VENV)/bin/twinear classify --plot build/demo.png -- "$${FILE:-build/soundscape.wav}"
+	@echo "Drew build/demo.png"
+
+test: $(VENV)/installed ## Run the tests; those on real audio need TWINEAR_SHARED (docs/data.md)
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/installed ## Run ruff and mypy
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+train: $(VENV)/installed ## Train on DATA=... into RUN, with optional RECIPE= and BACKBONE=
+	@[ -n "$$DATA" ] || $(BIN)/python -m twinear_train.toy_data clips build/generated
+	$(BIN)/twinear train "$${DATA:-build/generated}" --out "$$RUN" $(if $(DATA),,--overwrite) \
+		$${RECIPE:+--recipe "$$RECIPE"} $${BACKBONE:+--backbone "$$BACKBONE"}
+
+convert: train ## Train on DATA=..., or on a small generated set, and write the int8 model MODEL_OUT
+	$(BIN)/twinear convert "$$RUN" --out "$$MODEL_OUT"
+
+parity: $(VENV)/installed ## Compare emulated ARM boards with the desktop, with optional MODEL= and DATA=
+	$(BIN)/python -m tests.parity
+
+bench: $(VENV)/installed ## Measure speed, memory and accuracy beside librosa and YAMNet (docs/benchmarks.md)
+	$(BIN)/python -m benchmarks

@@ -1,0 +1,81 @@
+"""From a run to a model file, through the gate."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from twinear.classifier import Classifier
+from twinear.errors import TwinearError
+from twinear.manifest import Card
+from twinear.modelfile import Model, write_model
+from twinear_convert import gate
+from twinear_convert.quantise import quantise
+from twinear_train.dataset import Clip
+from twinear_train.examples import Examples
+from twinear_train.feature_cache import Cached
+from twinear_train.job import network_inputs
+from twinear_train.run import Run
+from twinear_train.scoring import device_logits, label_numbers
+
+CALIBRATION_WINDOWS = 400
+MAX_GATE_CLIPS = 1000
+
+
+def convert(run: Run, out: Path, *, card: Card | None = None, report: Callable[[str], None] = print) -> Model:
+    """Writes the model unless int8 is materially worse than Keras. The filled fields of `card` go on its card."""
+    if out.is_dir() or (out.exists() and out.suffix != ".twinear"):
+        raise TwinearError(f"{out} exists and is not a .twinear file", "Choose another --out")
+    model = quantised_model(run)
+    rows = compare_on(run, model, _some_clips(run, MAX_GATE_CLIPS, validation=True))
+    heard = " (the final heads were fitted on these too, so read the differences)" * run.plan.recipe.pretrained
+    report(f"Keras float and the int8 runtime on {rows[0].clips} validation clips{heard}:\n{gate.table(rows)}")
+    for row in rows:
+        if row.fault:
+            raise TwinearError(
+                f"No model was written: in int8, for {row.name}, {row.fault}",
+                "Train for longer or on more varied clips, then convert again",
+            )
+    conversion = f"int8 gives Keras's label on {rows[-1].agreement:.1%} of {rows[-1].clips} validation clips"
+    given = {name: text for name, text in asdict(card or Card()).items() if text}
+    card = replace(model.manifest.card, **{"conversion": conversion, **given})
+    model = replace(model, manifest=replace(model.manifest, card=card))
+    write_model(model, out)
+    return model
+
+
+def quantised_model(run: Run) -> Model:
+    """The int8 model, not yet checked."""
+    if any(stream.network == "svm" for stream in run.plan.recipe.streams):
+        raise TwinearError("An SVM is a desktop baseline and has no int8 form", "Score it with `twinear evaluate`")
+    training = _examples(run, _some_clips(run, CALIBRATION_WINDOWS, validation=False))
+    windows = training.sample(CALIBRATION_WINDOWS, run.plan.seed).read()
+    networks = {
+        stream.name: quantise(run.networks[stream.name], network_inputs(windows, stream.inputs, run.normalisation))
+        for stream in run.outcome.streams
+    }
+    return Model(run.manifest, run.plan.recipe.design(), run.normalisation, networks)
+
+
+def compare_on(run: Run, model: Model, clips: Sequence[Clip]) -> list[gate.Comparison]:
+    streams, classes = run.outcome.streams, run.plan.classes
+    float_logits = run.logits(_examples(run, clips))
+    int8_logits = device_logits(Classifier(model), [clip.path for clip in clips])
+    sizes = {name: (4 * run.networks[name].count_params(), len(content)) for name, content in model.networks.items()}
+    scores = (logits.scores(streams, len(classes)) for logits in (float_logits, int8_logits))
+    return gate.compare(next(scores), next(scores), label_numbers(clips, classes), sizes)
+
+
+def _some_clips(run: Run, most: int, *, validation: bool) -> list[Clip]:
+    clips = [clip for clip, fold in zip(run.plan.clips, run.plan.folds, strict=True) if (fold == 0) == validation]
+    return [clips[index] for index in np.sort(np.random.default_rng(run.plan.seed).permutation(len(clips))[:most])]
+
+
+def _examples(run: Run, clips: Sequence[Clip]) -> Examples:
+    files = []
+    for cached in run.cache.clean([clip.path for clip in clips]):
+        if not isinstance(cached, Cached):
+            raise TwinearError(f"Conversion needs the run's audio: {cached.cause}", "Put the data back where it was")
+        files.append(cached)
+    return Examples.gather(run.cache, files, range(len(files)))

@@ -1,0 +1,88 @@
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("TWINEAR_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"No test may skip here: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TWINEAR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if "TWINEAR_SHARED" not in os.environ:
+        pytest.skip("needs real audio: set TWINEAR_SHARED as docs/data.md describes")
+    return Path(os.environ["TWINEAR_SHARED"])
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs `twinear` in this process, and lets any exception but an exit through."""
+    from twinear.cli import main
+
+    return lambda *arguments, **options: CliRunner().invoke(
+        main, list(map(str, arguments)), catch_exceptions=False, **options
+    )
+
+
+@pytest.fixture(scope="session")
+def toy_data(tmp_path_factory):
+    """A folder per class: beeps, engine, knocks and siren. Seeds from 100 up are unheard."""
+    from twinear_train.toy_data import write_clips
+
+    folder = tmp_path_factory.mktemp("toy")
+    write_clips(folder, per_class=12)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy_run(toy_data, tmp_path_factory):
+    from twinear_train.dataset import read_dataset
+    from twinear_train.recipe import load_recipe
+    from twinear_train.training import train
+
+    return train(read_dataset(toy_data), tmp_path_factory.mktemp("run"), load_recipe())
+
+
+@pytest.fixture(scope="session")
+def paper_run(toy_data, tmp_path_factory):
+    """TSCNN-DS at its full size, trained just enough to have opinions."""
+    from twinear_train.dataset import read_dataset
+    from twinear_train.recipe import load_recipe
+    from twinear_train.training import train
+
+    recipe = load_recipe("tscnn-ds", epochs=1, steps_per_epoch=50, batch_size=8, learning_rate=0.0002)
+    return train(read_dataset(toy_data), tmp_path_factory.mktemp("paper"), recipe)
+
+
+def converted(run):
+    from twinear_convert.conversion import convert
+
+    convert(run, run.folder / "model.twinear")
+    return run.folder / "model.twinear"
+
+
+@pytest.fixture(scope="session")
+def toy_model(toy_run):
+    return converted(toy_run)
+
+
+@pytest.fixture(scope="session")
+def paper_model(paper_run):
+    return converted(paper_run)
