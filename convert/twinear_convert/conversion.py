@@ -10,6 +10,7 @@ from twinear.classifier import Classifier
 from twinear.errors import TwinearError
 from twinear.manifest import Card
 from twinear.modelfile import Model, write_model
+from twinear.probes import probe_outputs
 from twinear_convert import gate
 from twinear_convert.quantise import quantise
 from twinear_train.dataset import Clip
@@ -55,7 +56,8 @@ def quantised_model(run: Run) -> Model:
         stream.name: quantise(run.networks[stream.name], network_inputs(windows, stream.inputs, run.normalisation))
         for stream in run.outcome.streams
     }
-    return Model(run.manifest, run.plan.recipe.design(), run.normalisation, networks)
+    model = Model(run.manifest, run.plan.recipe.design(), run.normalisation, networks)
+    return replace(model, probes=probe_outputs(model))
 
 
 def compare_on(run: Run, model: Model, clips: Sequence[Clip]) -> list[gate.Comparison]:
