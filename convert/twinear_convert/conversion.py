@@ -48,7 +48,7 @@ def convert(run: Run, out: Path, *, card: Card | None = None, report: Callable[[
 
 def quantised_model(run: Run) -> Model:
     """The int8 model, not yet checked."""
-    if any(stream.network == "svm" for stream in run.plan.recipe.streams):
+    if not run.plan.recipe.convertible:
         raise TwinearError("An SVM is a desktop baseline and has no int8 form", "Score it with `twinear evaluate`")
     training = _examples(run, _some_clips(run, CALIBRATION_WINDOWS, validation=False))
     windows = training.sample(CALIBRATION_WINDOWS, run.plan.seed).read()

@@ -54,6 +54,10 @@ class Recipe:
         return self.streams[0].network.endswith("-backbone")
 
     @property
+    def convertible(self) -> bool:
+        return all(stream.network != "svm" for stream in self.streams)
+
+    @property
     def groups(self) -> tuple[Group, ...]:
         return groups_of([stream.inputs for stream in self.streams])
 

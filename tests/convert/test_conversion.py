@@ -1,0 +1,72 @@
+import zipfile
+
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as tflite
+
+import twinear
+from twinear import TwinearError
+from twinear.modelfile import read_model
+from twinear.windowing import clip_windows
+from twinear_convert import conversion
+from twinear_convert.quantise import quantise
+from twinear_train.dataset import read_dataset
+from twinear_train.recipe import load_recipe
+from twinear_train.toy_data import toy_clip
+from twinear_train.training import train
+
+
+@pytest.mark.parametrize("name", ["toy_model", "paper_model"])
+def test_graphs_are_int8_with_built_in_operators_only(request, name):
+    model = read_model(request.getfixturevalue(name))
+    assert list(model.networks) == ["lmc", "mc"]
+    for content in model.networks.values():
+        graph = tflite.ModelT.InitFromPackedBuf(content, 0)
+        assert {tensor.type for tensor in graph.subgraphs[0].tensors} == {
+            tflite.TensorType.INT8,
+            tflite.TensorType.INT32,
+        }
+        assert all(code.customCode is None for code in graph.operatorCodes)
+        assert tflite.BuiltinOperator.SOFTMAX not in {code.builtinCode for code in graph.operatorCodes}
+
+
+def test_the_papers_model_fuses_by_the_papers_rule(paper_model):
+    (evidence,) = twinear.load(paper_model).listen_to(toy_clip("siren", 100), sample_rate=16000)
+    product = np.exp(evidence.logits.astype(float)).prod(axis=1)
+    assert evidence.belief.masses[:, :-1] == pytest.approx(product / product.sum(axis=1, keepdims=True))
+    assert twinear.load(paper_model).classify(np.zeros(16000), sample_rate=16000).label == "unknown"
+
+
+def test_every_feature_group_keeps_many_int8_steps(paper_model):
+    classifier = twinear.load(paper_model)
+    windows = next(clip_windows(classifier.features, toy_clip("siren", 100, rate=22050)))
+    (steps,) = classifier.networks[0].quantise(windows)
+    for columns in (slice(0, 60), slice(60, 72), slice(72, 79), slice(79, 85)):
+        assert len(np.unique(steps[..., columns])) > 60
+
+
+def test_the_gate_stops_a_bad_calibration(toy_run, tmp_path, monkeypatch):
+    (out := tmp_path / "model.twinear").write_text("the last good model")
+    monkeypatch.setattr(conversion, "quantise", lambda network, inputs: quantise(network, [x[:9] / 50 for x in inputs]))
+    with pytest.raises(TwinearError, match="No model was written"):
+        conversion.convert(toy_run, out)
+    assert out.read_text() == "the last good model"
+
+
+def test_the_command_prints_the_comparison_and_stores_a_card_but_no_paths(cli, toy_run, toy_data, tmp_path):
+    (tmp_path / "card.toml").write_text('licence = "CC0"')
+    result = cli("convert", toy_run.folder, "--out", tmp_path / "m.twinear", "--card", tmp_path / "card.toml")
+    assert [line.split()[0] for line in result.stdout.splitlines()[2:]] == ["lmc", "mc", "fused", "Wrote"]
+    card = read_model(tmp_path / "m.twinear").manifest.card
+    assert (card.licence, card.data) == ("CC0", "48 clips from 48 recordings")
+    with zipfile.ZipFile(tmp_path / "m.twinear") as archive:
+        content = b"".join(map(archive.read, archive.namelist()))
+    assert str(toy_data.parent).encode() not in content and b"siren-0" not in content
+
+
+@pytest.mark.parametrize("name", ["stacked-8", "mlmc-8", "mfcc-cnn"])
+def test_each_kind_of_network_trains_converts_and_streams(toy_data, tmp_path, name):
+    recipe = load_recipe(name, epochs=1, steps_per_epoch=30, batch_size=4, learning_rate=0.0002)
+    conversion.convert(train(read_dataset(toy_data), tmp_path, recipe), tmp_path / "model.twinear")
+    decisions = twinear.load(tmp_path / "model.twinear").stream(sample_rate=16000).feed(toy_clip("siren", 100, 4))
+    assert decisions and all(sum(each.scores.values()) == pytest.approx(1) for each in decisions)
