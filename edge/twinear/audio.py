@@ -12,9 +12,9 @@ import numpy as np
 import soundfile
 
 from twinear.errors import AudioError, printable
+from twinear.open_ended import OpenEndedWav, find_stale_length, piped, unmeasured_mp3_start
 from twinear.quiet import muted_stderr
 from twinear.samples import MonoConverter, check_format, make_finite
-from twinear.wav_repair import OpenEndedWav, find_stale_length
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,7 @@ AUDIO_SUFFIXES = _FFMPEG_SUFFIXES | {
     *(".aif", ".aiff", ".aifc", ".au", ".snd", ".caf"),
 }
 _BLOCK_SAMPLES = 1 << 18
+_MP3_STREAM_BLOCK_FRAMES = 4608
 _CONVERT = "Check that it plays, and save it as WAV, FLAC, Ogg or MP3"
 
 
@@ -107,11 +108,13 @@ def _open_sound(path: Path, stack: ExitStack) -> soundfile.SoundFile:
         head = file.read(12)
         if not head:
             raise AudioError("the file is empty", "Record or copy it again")
-        stale_at = find_stale_length(file)
+        stale_at, mp3_start = find_stale_length(file), unmeasured_mp3_start(file)
         file.seek(0)
         if stale_at is not None:
             log.warning("%s: the WAV header has the wrong length; reading all that is there", printable(str(path)))
             source = stack.enter_context(OpenEndedWav(path, stale_at))
+        elif mp3_start is not None:
+            source = stack.enter_context(piped(path, mp3_start))
         elif head[4:8] == b"ftyp" or path.suffix.lower() in _FFMPEG_SUFFIXES:
             source = stack.enter_context(_decoded_by_ffmpeg(path))
     with muted_stderr():
@@ -140,10 +143,15 @@ def _decoded_by_ffmpeg(path: Path) -> Iterator[int]:
 def _blocks(sound: soundfile.SoundFile, path: Path) -> Iterator[np.ndarray]:
     frames_read, repaired = 0, False
     holds_floats = sound.subtype in ("FLOAT", "DOUBLE")
+    # A saved MP3 stream usually ends inside a frame, and the decoder then drops the block that it was filling.
+    is_mp3_stream = sound.format == "MP3" and sound.frames > 1 << 60
+    block_frames = _MP3_STREAM_BLOCK_FRAMES if is_mp3_stream else _BLOCK_SAMPLES // sound.channels
     while True:
         try:
-            block = sound.read(_BLOCK_SAMPLES // sound.channels, "float32", always_2d=True)
+            block = sound.read(block_frames, "float32", always_2d=True)
         except soundfile.LibsndfileError as error:
+            if is_mp3_stream and not os.read(sound.name, 1):
+                break
             raise AudioError(f"{path}: damaged or cut short ({error.error_string})", _CONVERT) from error
         if len(block) == 0:
             break

@@ -15,7 +15,8 @@ from twinear.frontend import CHROMA_BINS, TONNETZ_AXES, FrontEnd, Group
 # So frames are always multiplied this many at a time.
 FRAME_GROUP = 5
 SILENCE_POWER = 1e-9  # -90 dB re full scale: a window whose frames are all below this holds no sound
-_CONTRAST_FLOOR = np.float32(1e-10)
+# Further under a frame's strongest bin, a valley would be float32 rounding, which differs between machines.
+_CONTRAST_RANGE, _CONTRAST_QUIETEST = np.float32(1e-5), np.float32(1e-5)
 _DECIBELS = np.float32(10 / np.log(10))
 _TINY = np.float32(1e-30)
 
@@ -36,6 +37,7 @@ class Windows:
 
 class Features:
     def __init__(self, front_end: FrontEnd, groups: Iterable[Group]) -> None:
+        self.front_end = front_end
         self.settings = settings = front_end.settings
         self._banks = banks = front_end.banks
         self._groups = frozenset(groups)
@@ -53,7 +55,7 @@ class Features:
         ]
         # A frame's row: power, peak, linear mel, then chroma, contrast and tonnetz.
         edges = np.cumsum([2, banks.mel.shape[1], CHROMA_BINS, len(stops), TONNETZ_AXES]).tolist()
-        self._mel, self._chroma, self._contrast, self._tonal_axes = map(slice, edges, edges[1:])
+        self.mel_columns, self._chroma, self._contrast, self._tonal_axes = map(slice, edges, edges[1:])
         self.row_width = edges[-1] if self._tonal else edges[1]
         self._window_offsets = np.arange(settings.window_frames)
 
@@ -71,12 +73,12 @@ class Features:
         magnitudes = magnitudes.astype(np.float32, copy=False)  # numpy 1 transforms in double
         squares = magnitudes * magnitudes
         filtered = (magnitudes if settings.power == 1 else squares) @ self._filters
-        bands = self._mel.stop - self._mel.start
+        bands = self.mel_columns.stop - self.mel_columns.start
 
         rows = np.empty((*framed.shape[:2], self.row_width), np.float32)
         rows[..., 0] = squares @ self._banks.a_weights
         rows[..., 1] = np.abs(framed).max(axis=-1) if settings.level == "peak" else 0
-        rows[..., self._mel] = filtered[..., :bands]
+        rows[..., self.mel_columns] = filtered[..., :bands]
         if self._tonal:
             chroma = filtered[..., bands:] + _TINY
             axes = chroma @ self._tonnetz
@@ -90,11 +92,12 @@ class Features:
         bits = magnitudes.view(np.int32)
         peaks = np.maximum.reduceat(bits, self._banks.contrast_starts, axis=-1).view(np.float32)
         valleys = np.minimum.reduceat(bits, self._banks.contrast_starts, axis=-1).view(np.float32)
+        floor = np.maximum.reduce(peaks, -1, keepdims=True, initial=_CONTRAST_QUIETEST) * _CONTRAST_RANGE
         for band, bins, count in self._wide_bands:
-            ordered = np.sort(magnitudes[..., bins])
+            ordered = np.sort(np.maximum(magnitudes[..., bins], floor))
             peaks[..., band] = sum(ordered[..., -1 - rank] for rank in range(count)) / count
             valleys[..., band] = sum(ordered[..., rank] for rank in range(count)) / count
-        return _DECIBELS * np.log(np.maximum(peaks, _CONTRAST_FLOOR) / np.maximum(valleys, _CONTRAST_FLOOR))
+        return _DECIBELS * np.log(np.maximum(peaks, floor) / np.maximum(valleys, floor))
 
     def windows(self, rows: np.ndarray, starts: np.ndarray, first_frame: int = 0) -> Windows:
         """The windows that begin at `rows[starts]`. `first_frame` is the place of `rows[0]` in the audio."""
@@ -104,7 +107,7 @@ class Features:
         if settings.drop_frames_below_db is not None:
             framed = _without_quiet_frames(framed, power, settings.drop_frames_below_db)
 
-        log_mel = framed[..., self._mel] * self._gain(framed)
+        log_mel = framed[..., self.mel_columns] * self._gain(framed)
         np.log(np.maximum(log_mel, np.float32(settings.log_floor), out=log_mel), out=log_mel)
         if settings.log_scale != 1:
             log_mel *= np.float32(settings.log_scale)

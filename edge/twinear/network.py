@@ -80,14 +80,18 @@ class Network:
         self._output_index = output["index"]
         self.output_step, self._output_zero = output["quantization"]
 
+    def quantise(self, windows: Windows) -> list[np.ndarray]:
+        """The int8 values of each input."""
+        return [port.quantise(windows) for port in self._inputs]
+
     def __call__(self, windows: Windows) -> np.ndarray:
         """(windows, output_width) float32."""
         interpreter = self._interpreter
-        inputs = [(port.index, port.quantise(windows)) for port in self._inputs]
+        inputs = list(zip(self._inputs, self.quantise(windows), strict=True))
         outputs = np.empty((len(windows), self.output_width), np.float32)
         for window in range(len(outputs)):
-            for index, values in inputs:
-                interpreter.set_tensor(index, values[window : window + 1])
+            for port, values in inputs:
+                interpreter.set_tensor(port.index, values[window : window + 1])
             interpreter.invoke()
             outputs[window] = interpreter.get_tensor(self._output_index)
         outputs -= self._output_zero

@@ -6,6 +6,7 @@ import numpy as np
 import numpy.typing as npt
 
 from twinear.errors import AudioError
+from twinear.resampler import open_resampler
 
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1000, 384_000
 MAX_CHANNELS = 32
@@ -102,11 +103,7 @@ class MonoConverter:
     def __init__(self, sample_rate: float, channels: int, target_rate: int) -> None:
         check_format(sample_rate, channels)
         self._downmix = Downmixer(channels)
-        self._resampler = None
-        if sample_rate != target_rate:
-            import soxr
-
-            self._resampler = soxr.ResampleStream(sample_rate, target_rate, 1, "float32", "HQ")
+        self._resampler = None if sample_rate == target_rate else open_resampler(sample_rate, target_rate)
 
     @property
     def delay(self) -> float:

@@ -25,7 +25,7 @@ from twinear.windowing import Windower, clip_windows
 from twinear_train import augment
 
 T = TypeVar("T")
-_VERSION = 1  # raise it when features or augmentation change
+_VERSION = 2  # raise it when features or augmentation change
 _AUGMENT_SECONDS = 30  # a long recording is altered in parts of this length
 _MAX_BACKGROUNDS = 32
 _CLIPS_PER_TASK = 50

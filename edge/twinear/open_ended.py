@@ -1,7 +1,12 @@
-"""Finds the audio that a WAV header does not own up to: recorders lose power, and pipes cannot seek back."""
+"""Reaches the audio that a header does not own up to: recorders lose power, and pipes cannot seek back."""
 
 import io
+import os
+import shutil
 import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -55,3 +60,32 @@ class OpenEndedWav(io.FileIO):
             if 0 <= index < count:
                 buffer[index : index + 1] = bytes([byte])
         return count
+
+
+def unmeasured_mp3_start(file: BinaryIO) -> int | None:
+    """Where an MP3's frames begin, if no header states its length."""
+    start = file.seek(0)
+    while (head := file.read(64)).startswith(b"ID3"):
+        start = file.seek(start + 10 + sum(byte << 7 * place for place, byte in enumerate(head[9:5:-1])))
+    is_mp3 = len(head) == 64 and head[0] == 0xFF and head[1] & 0xE0 == 0xE0 and head[1] & 0x06 != 0
+    return start if is_mp3 and not (b"Xing" in head or b"Info" in head) else None
+
+
+@contextmanager
+def piped(path: Path, start: int) -> Iterator[int]:
+    """A pipe of a file's bytes. On a file, libsndfile would guess an MP3's length from one frame and stop there."""
+    reading, writing = os.pipe()
+
+    def pour(file: BinaryIO) -> None:
+        with suppress(BrokenPipeError), open(writing, "wb") as pipe:
+            shutil.copyfileobj(file, pipe)
+
+    with path.open("rb") as file:
+        file.seek(start)
+        pourer = threading.Thread(target=pour, args=(file,), daemon=True)
+        pourer.start()
+        try:
+            yield reading
+        finally:
+            os.close(reading)
+            pourer.join()
