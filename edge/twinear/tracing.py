@@ -14,7 +14,7 @@ from twinear.results import Result
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    features: np.ndarray  # (windows, window_frames, columns) of all the model's groups, as the networks see them
+    features: np.ndarray  # (windows, window_frames, columns) of `manifest.groups`, side by side
     frame_power: np.ndarray  # (windows, window_frames)
     logits: np.ndarray  # (windows, streams, logits)
     masses: np.ndarray  # (windows, classes + 1)
@@ -26,11 +26,10 @@ class Tracer(Classifier):
 
     def __init__(self, model: Model, threads: int = 1) -> None:
         super().__init__(model, threads)
-        self._normalisation = model.normalisation
         self._seen: list[np.ndarray] = []
 
     def weigh(self, windows: Windows) -> Evidence:
-        self._seen.append(self._normalisation.apply(windows, self.manifest.groups))
+        self._seen.append(windows.stack(self.manifest.groups))
         return super().weigh(windows)
 
     def trace(self, audio: os.PathLike[str] | np.ndarray, sample_rate: int | None = None) -> Trace:
