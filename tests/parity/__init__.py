@@ -1,0 +1,1 @@
+"""Compares emulated ARM boards with the desktop. See docs/parity.md."""

@@ -1,0 +1,102 @@
+"""Sets a board's traces beside the desktop's, stage by stage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tests.parity.clips import Sample
+from tests.parity.desktop import Reference
+from twinear import agreement
+from twinear.agreement import Difference, is_near_tie, largest_gap
+from twinear.classifier import Classifier
+from twinear.manifest import UNKNOWN
+from twinear.modelfile import Model
+from twinear.tracing import Trace
+from twinear_train.scoring import best_class
+
+KERAS_ERROR = 0.2  # root mean square, as a share of a stream's spread of logits
+ACCURACY_POINTS = 0.5
+STAGES = ("features", "logits", "masses", "labels", "accuracy")
+NO_LIMIT = float("inf")
+
+
+@dataclass(frozen=True, eq=False)
+class Heard:
+    """One clip on one board."""
+
+    sample: Sample
+    board: Trace
+    desktop: Reference
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    clips: int
+    board: float  # percent
+    int8: float
+    keras: float | None
+    loss: Difference | None
+
+
+def differences(model: Model, clips: Sequence[Heard]) -> dict[str, Difference]:
+    """By what was compared, in the order of the stages."""
+    classifier, first = Classifier(model), clips[0].desktop
+    spreads = 1 / model.normalisation.affine(model.manifest.groups)[0]
+
+    def board(name: str) -> np.ndarray:
+        return np.concatenate([getattr(clip.board, name) for clip in clips])
+
+    def int8(name: str) -> np.ndarray:
+        return np.concatenate([getattr(clip.desktop.int8, name) for clip in clips])
+
+    def reference(name: str) -> np.ndarray:
+        return np.concatenate([getattr(clip.desktop, name) for clip in clips])
+
+    features, logits, found = board("features"), board("logits"), {}
+    if first.librosa_features is not None:
+        found["features, librosa"] = agreement.feature_difference(features, reference("librosa_features"), spreads)
+    found["features, desktop"] = agreement.feature_difference(features, int8("features"), spreads)
+    if first.keras_logits is not None:
+        found["logits, Keras"] = _keras_difference(logits, reference("keras_logits"))
+    found["logits, desktop"] = agreement.logit_difference(classifier, logits, int8("logits"))
+    found["masses, same logits"] = agreement.mass_difference(classifier, logits, board("masses"), board("frame_power"))
+
+    ours, theirs = _clip_masses([c.board for c in clips]), _clip_masses([c.desktop.int8 for c in clips])
+    found["masses, whole clips"] = Difference("masses", largest_gap(ours, theirs), NO_LIMIT, "of belief")
+    labels = [*model.manifest.classes, UNKNOWN]
+    answers = np.array([labels.index(clip.board.result.label) for clip in clips])
+    found["labels, desktop"] = agreement.label_difference(np.eye(len(labels))[answers], theirs)
+    ties = is_near_tie(theirs)
+    found["near-ties"] = Difference("labels", int(ties.sum()), NO_LIMIT, "clips")
+    changed = int((answers != theirs.argmax(axis=1))[ties].sum())
+    found["near-ties, desktop"] = replace(found["labels, desktop"], largest=changed, limit=NO_LIMIT)
+    return found
+
+
+def _keras_difference(ours: np.ndarray, theirs: np.ndarray) -> Difference:
+    errors = np.sqrt(np.mean((ours - theirs) ** 2, axis=(0, 2))) if ours.shape == theirs.shape else np.inf
+    return Difference("logits", float((errors / theirs.std(axis=(0, 2))).max()), KERAS_ERROR, "of their spread, RMS")
+
+
+def accuracy(clips: Sequence[Heard]) -> Accuracy | None:
+    """On those of the clips that have one of the model's classes."""
+    clips = [clip for clip in clips if clip.sample.label is not None]
+    if not clips:
+        return None
+    labels = np.array([clip.sample.label for clip in clips])
+    board = best_class(_clip_masses([clip.board for clip in clips])) == labels
+    int8 = best_class(_clip_masses([clip.desktop.int8 for clip in clips])) == labels
+    if clips[0].desktop.keras_masses is None:
+        return Accuracy(len(clips), 100 * board.mean(), 100 * int8.mean(), None, None)
+    masses = np.stack([clip.desktop.keras_masses for clip in clips])
+    keras = best_class(masses) == labels
+    lost = keras.astype(int) - board
+    if 100 / len(clips) > ACCURACY_POINTS:  # a single toss-up would decide the verdict
+        lost[is_near_tie(masses[:, :-1])] = 0
+    loss = Difference("accuracy", 100 * int(lost.sum()) / len(clips), ACCURACY_POINTS, "points lost")
+    return Accuracy(len(clips), 100 * board.mean(), 100 * int8.mean(), 100 * keras.mean(), loss)
+
+
+def _clip_masses(traces: Sequence[Trace]) -> np.ndarray:
+    return np.array([[*trace.result.scores.values(), trace.result.other] for trace in traces])

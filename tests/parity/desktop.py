@@ -1,0 +1,66 @@
+"""The desktop's three references: its own int8 runtime, librosa's features, and Keras on those."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tests.parity.guest import trace_files
+from tests.reference_features import librosa_windows
+from twinear.audio import read_mono
+from twinear.features import Windows
+from twinear.modelfile import Model, read_model
+from twinear.tracing import Trace
+from twinear_train.recipe import Recipe, load_recipe, recipe_names
+from twinear_train.scoring import FUSED, WindowLogits
+
+if TYPE_CHECKING:
+    from twinear_train.run import Run
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """For one clip."""
+
+    int8: Trace
+    librosa_features: np.ndarray | None = None
+    keras_logits: np.ndarray | None = None
+    keras_masses: np.ndarray | None = None  # of the whole clip
+
+
+def made_from(model: Model, run: "Run") -> bool:
+    ours, theirs = model.normalisation.moments, run.normalisation.moments
+    same_moments = ours.keys() == theirs.keys() and all(np.array_equal(ours[key], theirs[key]) for key in ours)
+    return same_moments and model.manifest.streams == run.outcome.streams
+
+
+def recipe_of(model: Model, run: "Run | None") -> Recipe | None:
+    if run:
+        return run.plan.recipe
+    name = model.manifest.card.recipe
+    recipe = load_recipe(name) if name in recipe_names() else None
+    return recipe if recipe and recipe.front_end == model.manifest.front_end else None
+
+
+def references(model_file: Path, run: "Run | None", paths: Sequence[Path]) -> list[Reference]:
+    model, traces = read_model(model_file), trace_files(model_file, paths)
+    if (recipe := recipe_of(model, run)) is None:
+        return list(map(Reference, traces))
+    found = []
+    for path, trace in zip(paths, traces, strict=True):
+        groups = librosa_windows(recipe, read_mono(path, recipe.front_end.sample_rate))
+        windows = Windows(np.arange(len(trace.logits)), groups, trace.frame_power)
+        found.append(Reference(trace, windows.stack(model.manifest.groups), *(_keras(run, windows) if run else ())))
+    return found
+
+
+def _keras(run: "Run", windows: Windows) -> tuple[np.ndarray, np.ndarray]:
+    from twinear_train.job import network_inputs, predict_batch
+
+    streams = run.outcome.streams
+    inputs = {stream.name: network_inputs(windows, stream.inputs, run.normalisation) for stream in streams}
+    logits = np.stack([predict_batch(run.networks[name], values) for name, values in inputs.items()], axis=1)
+    clip = WindowLogits(logits, windows.frame_power.max(axis=1, keepdims=True), np.zeros(len(logits), int))
+    return logits, clip.scores(streams, len(run.plan.classes))[FUSED][0]
