@@ -1,7 +1,7 @@
 """Microphones, found by name and opened in a format that they have. No call here can hang."""
 
+import ast
 import importlib.util
-import json
 import subprocess
 import sys
 import time
@@ -9,12 +9,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Event
+from typing import Any
 
 from twinear.errors import suggest
-from twinear.monitor import portaudio_child
-from twinear.monitor.source import SAMPLE_BYTES, STALL_SECONDS, Chunk, PipeReader, Source, SourceError, pcm_samples
+from twinear.monitor.source import CHUNKS_PER_SECOND, SAMPLE_BYTES, Chunk, PipeReader, Source, SourceError, pcm_samples
 
-_START_SECONDS = 15  # a busy Pi Zero needs several to start Python and probe its devices
+_STALL_SECONDS = 3
+_START_SECONDS = 8  # a busy Pi Zero needs several to start Python and probe its devices
 _RATES = (48_000, 44_100, 32_000, 16_000, 8_000)
 _CHECK = "Check its cable, and that no other program holds it"
 
@@ -29,7 +31,7 @@ class Device:
 
 
 def list_devices() -> list[Device]:
-    with _portaudio() as (_, _, devices):
+    with _portaudio(None) as (_, _, devices):
         return devices
 
 
@@ -50,32 +52,35 @@ def find_device(devices: Sequence[Device], name: str) -> Device:
 
 
 @contextmanager
-def open_microphone(name: str = "", rate: int | None = None, channels: int | None = None) -> Iterator[Source]:
-    """Each `read()` gives a tenth of a second, or raises SourceError within STALL_SECONDS."""
-    with _portaudio() as (child, pipe, devices):
+def open_microphone(
+    name: str = "", rate: int | None = None, channels: int | None = None, *, stop: Event | None = None
+) -> Iterator[Source]:
+    """Each `read()` gives a tenth of a second, or raises SourceError within a few seconds."""
+    with _portaudio(stop) as (child, pipe, devices):
         device = find_device(devices, name)
+        formats = " ".join(f"{each} {count}" for each, count in _formats(device, rate, channels))
         assert child.stdin is not None
-        child.stdin.write(json.dumps([device.index, _formats(device, rate, channels)]).encode() + b"\n")
-        opened = json.loads(pipe.line(_START_SECONDS))
-        if "error" in opened:
+        child.stdin.write(f"{device.index} {formats}\n".encode())
+        if isinstance(answer := _answer(pipe), str):
             remedy = "Leave out the rate and channels" if rate or channels else _CHECK
-            raise SourceError(f"Cannot open the microphone {device.name!r}: {opened['error']}", remedy)
-        frames = opened["rate"] // portaudio_child.BLOCKS_PER_SECOND
+            raise SourceError(f"Cannot open the microphone {device.name!r}: {answer}", remedy)
+        opened_rate, opened_channels = answer
+        frames = opened_rate // CHUNKS_PER_SECOND
         last_read = time.monotonic()
 
         def read() -> Chunk:
             nonlocal last_read
-            try:
-                block = pipe.take(1 + frames * opened["channels"] * SAMPLE_BYTES, STALL_SECONDS)
-            except EOFError:
-                raise SourceError("The microphone's driver has failed", _CHECK) from None
+            content = pipe.take(1 + frames * opened_channels * SAMPLE_BYTES, _STALL_SECONDS)
             waited, last_read = time.monotonic() - last_read, time.monotonic()
             # PortAudio says that it dropped audio but not how much, so the wait stands in for that.
-            block_seconds = frames / opened["rate"]
-            lost = max(waited - block_seconds, block_seconds) if block[0] else 0
-            return Chunk(pcm_samples(block[1:], opened["channels"]), lost)
+            lost = max(waited - 1 / CHUNKS_PER_SECOND, 1 / CHUNKS_PER_SECOND) if content[0] else 0
+            return Chunk(pcm_samples(content[1:], opened_channels), lost)
 
-        yield Source(device.name, opened["rate"], opened["channels"], read)
+        yield Source(device.name, opened_rate, opened_channels, read)
+
+
+def _answer(pipe: PipeReader) -> Any:
+    return ast.literal_eval(pipe.line(_START_SECONDS).decode())
 
 
 def _formats(device: Device, rate: int | None, channels: int | None) -> list[tuple[int, int]]:
@@ -87,20 +92,21 @@ def _formats(device: Device, rate: int | None, channels: int | None) -> list[tup
 
 
 @contextmanager
-def _portaudio() -> Iterator[tuple["subprocess.Popen[bytes]", PipeReader, list[Device]]]:
+def _portaudio(stop: Event | None) -> Iterator[tuple["subprocess.Popen[bytes]", PipeReader, list[Device]]]:
     found = importlib.util.find_spec("pyaudio")
     if found is None or found.origin is None:
         raise ModuleNotFoundError(name="pyaudio")
-    # Without `site` the child is a third smaller, so it is told where PyAudio is.
-    command = [sys.executable, "-I", "-S", portaudio_child.__file__, str(Path(found.origin).parents[1])]
+    # Without `site` the child is smaller, so it is told where PyAudio is.
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("portaudio_child.py"))]
+    command += [str(Path(found.origin).parents[1]), str(CHUNKS_PER_SECOND)]
     with subprocess.Popen(
         command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
     ) as child:
         assert child.stdout is not None
-        pipe = PipeReader(child.stdout.fileno(), "The microphone", _CHECK)
+        pipe = PipeReader(child.stdout.fileno(), ("The microphone has stopped answering", _CHECK), stop)
         try:
-            yield child, pipe, [Device(*fields) for fields in json.loads(pipe.line(_START_SECONDS))]
+            yield child, pipe, [Device(*fields) for fields in _answer(pipe)]
         except (EOFError, BrokenPipeError):
-            raise SourceError("PortAudio cannot start", "Check that `python -c 'import pyaudio'` works") from None
+            raise SourceError("PortAudio has failed", "Check that libportaudio2 is installed") from None
         finally:
             child.kill()

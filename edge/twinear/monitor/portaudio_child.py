@@ -1,17 +1,16 @@
-"""The only code that touches PortAudio. It runs as a small process of its own, started by microphone.py.
+"""The only code that touches PortAudio. microphone.py runs it as a process of its own.
 
 A hung driver blocks PortAudio calls for good, and only a fresh start sees a replugged device. A process can be killed.
+It imports next to nothing, to stay small.
 
-Standard input: one JSON line, [device index, [[rate, channels], ...]]. Its end stops the process.
-Standard output: a JSON line of devices; a JSON line with the format opened; then blocks, each an overflow byte and PCM.
+Standard input: one line of numbers, `index rate channels rate channels ...`. Its end stops the process.
+Standard output: a line that lists the devices and one that gives the format or the refusal, as Python literals; then
+chunks, each an overflow byte and PCM.
 """
 
 import _thread
-import json
 import os
 import sys
-
-BLOCKS_PER_SECOND = 10
 
 
 def _send(content: bytes) -> None:
@@ -23,11 +22,11 @@ def _send(content: bytes) -> None:
 
 
 def _say(message: object) -> None:
-    _send(json.dumps(message).encode() + b"\n")
+    _send(ascii(message).encode() + b"\n")
 
 
-def main() -> None:
-    sys.path.append(sys.argv[1])
+def main(package_folder: str, chunks_per_second: int) -> None:
+    sys.path.append(package_folder)
     import pyaudio
 
     audio, announced = pyaudio.PyAudio(), _thread.allocate_lock()
@@ -38,7 +37,7 @@ def main() -> None:
     found = map(audio.get_device_info_by_index, range(audio.get_device_count()))
     _say(
         [
-            [info["index"], info["name"], info["maxInputChannels"], int(info["defaultSampleRate"]), index == default]
+            (index, str(info["name"]), info["maxInputChannels"], int(info["defaultSampleRate"]), index == default)
             for index, info in enumerate(found)
             if info["maxInputChannels"] > 0
         ]
@@ -51,22 +50,22 @@ def main() -> None:
             _send(bytes([bool(flags & pyaudio.paInputOverflow)]) + pcm)
         return None, pyaudio.paContinue
 
-    index, formats = json.loads(request)
+    index, *formats = map(int, request.split())
     with announced:
-        for rate, channels in formats:
-            options = {"input_device_index": index, "frames_per_buffer": rate // BLOCKS_PER_SECOND}
+        for rate, channels in zip(formats[::2], formats[1::2], strict=True):
+            options = {"input_device_index": index, "frames_per_buffer": rate // chunks_per_second}
             try:
                 audio.open(rate, channels, pyaudio.paInt16, input=True, stream_callback=forward, **options)
             except OSError as error:
-                refusal = error.strerror
+                refusal = str(error.strerror)
             else:
-                _say({"rate": rate, "channels": channels})
+                _say((rate, channels))
                 break
         else:
-            _say({"error": refusal})
+            _say(refusal)
     sys.stdin.read()
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1], int(sys.argv[2]))
     os._exit(0)  # closing a stream is one of the calls that can hang

@@ -5,21 +5,19 @@ import select
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from threading import Event
 
 import numpy as np
 
 from twinear.errors import TwinearError
 
-STALL_SECONDS = 3
 SAMPLE_BYTES = 2
+CHUNKS_PER_SECOND = 10
+_STOP_CHECK_SECONDS = 0.25
 
 
 class SourceError(TwinearError):
     """A microphone or stream that gives no audio now, but may later."""
-
-
-class SourceStalled(SourceError):
-    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,27 +35,40 @@ class Source:
 
 
 class PipeReader:
-    """Reads a pipe with a deadline, which a buffered file cannot."""
+    """Reads a pipe with a deadline, which a buffered file cannot. Raises `stalled` at the deadline or on `stop`."""
 
-    def __init__(self, descriptor: int, name: str, remedy: str) -> None:
-        self._descriptor, self._name, self._remedy = descriptor, name, remedy
-        self._unread = b""
+    def __init__(self, descriptor: int, stalled: tuple[str, str], stop: Event | None) -> None:
+        self._descriptor, self._stalled, self._stop = descriptor, stalled, stop or Event()
+        self.unread = b""
 
-    def take(self, size: int, timeout: float, *, up_to: int = 0) -> bytes:
-        """`size` bytes, or as many multiples of it as have arrived and fit in `up_to`."""
+    def fill(self, size: int, timeout: float, *, up_to: int = 0) -> None:
+        """Waits until `size` bytes are unread."""
         deadline = time.monotonic() + timeout
-        while len(self._unread) < size:
-            if not select.select([self._descriptor], [], [], max(0, deadline - time.monotonic()))[0]:
-                raise SourceStalled(f"{self._name} has stopped answering", self._remedy)
-            if not (more := os.read(self._descriptor, max(size, up_to) - len(self._unread))):
-                raise EOFError
-            self._unread += more
-        size = len(self._unread) - len(self._unread) % size
-        taken, self._unread = self._unread[:size], self._unread[size:]
+        while len(self.unread) < size:
+            if select.select([self._descriptor], [], [], _STOP_CHECK_SECONDS)[0]:
+                if not (more := os.read(self._descriptor, max(size, up_to) - len(self.unread))):
+                    raise EOFError
+                self.unread += more
+            elif self._stop.is_set() or time.monotonic() > deadline:
+                raise SourceError(*self._stalled)
+
+    def take(self, size: int, timeout: float) -> bytes:
+        self.fill(size, timeout)
+        taken, self.unread = self.unread[:size], self.unread[size:]
         return taken
 
     def line(self, timeout: float) -> bytes:
         return b"".join(iter(lambda: self.take(1, timeout), b"\n"))
+
+    def chunk(self, sample_rate: int, channels: int, timeout: float) -> Chunk:
+        """A tenth of a second of PCM, or up to a second if that much is waiting."""
+        frame = channels * SAMPLE_BYTES
+        try:
+            self.fill(sample_rate // CHUNKS_PER_SECOND * frame, timeout, up_to=sample_rate * frame)
+        except EOFError:
+            if len(self.unread) < frame:
+                raise
+        return Chunk(pcm_samples(self.take(len(self.unread) // frame * frame, 0), channels))
 
 
 def pcm_samples(pcm: bytes, channels: int) -> np.ndarray:
@@ -66,4 +77,5 @@ def pcm_samples(pcm: bytes, channels: int) -> np.ndarray:
 
 def is_dead(samples: np.ndarray) -> bool:
     """A muted or unwired input repeats one value, usually zero. The quietest real one has noise."""
-    return bool(np.array_equal(samples[0], samples[-1]) and (samples == samples[0]).all())
+    pcm, frame = samples.tobytes(), samples[0].nbytes
+    return pcm[frame:] == pcm[:-frame]

@@ -1,0 +1,77 @@
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import click
+
+from twinear.audio import expand_paths
+from twinear.batch import each_file
+from twinear.cli.options import PATH, csv_option, json_option, one_format
+from twinear.errors import AudioError, printable
+from twinear.monitor.events import Event
+from twinear.monitor.options import config_option, event_options, load_classifier, model_option, settings_from
+from twinear.monitor.recordings import audacity_labels, detect_events
+from twinear.monitor.records import describe_sound
+from twinear.printing import csv_line, json_line
+
+
+@click.command()
+@click.argument("paths", nargs=-1, required=True, type=PATH)
+@model_option
+@config_option
+@json_option
+@csv_option
+@click.option("--audacity", is_flag=True, help="Print one file's events as an Audacity label track.")
+@click.option("--plot", type=PATH, help="Draw one file's spectrogram, beliefs and events to this image.")
+@event_options
+@click.option("--jobs", type=click.IntRange(1), help="Processes to use.  [default: all cores, for many files]")
+def detect(
+    paths: tuple[Path, ...],
+    config: Path | None,
+    as_json: bool,
+    as_csv: bool,
+    audacity: bool,
+    plot: Path | None,
+    jobs: int | None,
+    **options: Any,
+) -> None:
+    """Find timed events in long recordings, as `listen` would. Folders are walked.
+
+    A file that cannot be read is named on standard error, the others are still searched, and the exit status is 1.
+    """
+    one_format(json=as_json, csv=as_csv, audacity=audacity)
+    settings, files = settings_from(config, **options), expand_paths(paths)
+    if len(files) > 1 and (plot or audacity):
+        raise click.UsageError(f"--{'plot' if plot else 'audacity'} describes one file. Give just one.")
+    classifier = load_classifier(settings)
+    if as_csv:
+        click.echo(csv_line(["file", *Event.__annotations__]))
+    failed, ids = False, count(1)
+    for path, found in zip(files, each_file(partial(detect_events, classifier, settings), files, jobs), strict=True):
+        if isinstance(found, AudioError):
+            click.echo(f"Error: {found}", err=True)
+            failed = True
+            continue
+        rows = [{"file": str(path), **vars(replace(event, id=str(next(ids))))} for event in found]
+        if audacity:
+            click.echo(audacity_labels(found), nl=False)
+        elif as_json or as_csv:
+            for row in rows:
+                click.echo(json_line(row) if as_json else csv_line(row.values()))
+        else:
+            click.echo(printable(f"{path}: {len(rows) or 'no'} event{'' if len(rows) == 1 else 's'}"))
+            for row in rows:
+                click.echo(f"  {_clock(row['start'])}  {describe_sound(row)}")
+        if plot is not None:
+            from twinear.plot import plot_file
+
+            plot_file(classifier, path, plot, found)
+    if failed:
+        raise SystemExit(1)
+
+
+def _clock(seconds: float) -> str:
+    minutes, tenths = divmod(round(seconds * 10), 600)
+    return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"

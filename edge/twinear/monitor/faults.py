@@ -1,0 +1,52 @@
+"""What is wrong right now. Any thread may say so; only the main one logs it, once."""
+
+import logging
+import math
+import time
+from collections import defaultdict, deque
+from threading import Lock
+
+from twinear.errors import printable
+
+log = logging.getLogger(__name__)
+
+_MOST_REPORTS, _PER_SECONDS = 10, 600  # of one part, so that a loose cable cannot flood the journal
+
+
+class Faults:
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._current: dict[str, tuple[str, float]] = {}  # by part: the message, and when it expires
+        self._told: dict[str, bool] = {}  # by part: whether its end deserves a line too
+        self._report_times: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_MOST_REPORTS))
+
+    def report(self, part: str, message: object, *, lasts_seconds: float = math.inf) -> None:
+        """A fault that is over as soon as it happens, like a drop, gives the time for which it should show."""
+        with self._lock:
+            self._current[part] = printable(str(message)), time.monotonic() + lasts_seconds
+
+    def clear(self, part: str) -> None:
+        with self._lock:
+            self._current.pop(part, None)
+
+    def current(self) -> dict[str, str]:
+        return {part: message for part, (message, _) in self._unexpired().items()}
+
+    def log_changes(self) -> None:
+        faults, now = self._unexpired(), time.monotonic()
+        for part in sorted(faults.keys() ^ self._told.keys()):
+            times = self._report_times[part]
+            if len(times) == _MOST_REPORTS and now - times[0] < _PER_SECONDS:
+                continue
+            times.append(now)
+            if part in faults:
+                message, expiry = faults[part]
+                log.warning("%s: %s", part, message)
+                self._told[part] = expiry == math.inf
+            elif self._told.pop(part):
+                log.info("%s: working again", part)
+
+    def _unexpired(self) -> dict[str, tuple[str, float]]:
+        now = time.monotonic()
+        with self._lock:
+            return {part: fault for part, fault in self._current.items() if fault[1] > now}
