@@ -51,7 +51,7 @@ def record(
         click.echo(printable(str(path)))
         click.echo(f"  {saved} of {count}, peak {decibels(peak**2):.0f} dB{advice}", err=True)
     if not saved:
-        raise AudioError("The input delivered only zeros", "Check that it is plugged in and not muted")
+        raise AudioError("The input delivered only zeros, or too little", "Check that it is plugged in and not muted")
 
 
 def _recordings(open_source: Opener, seconds: float, prompt: bool) -> Iterator[tuple[np.ndarray, int]]:

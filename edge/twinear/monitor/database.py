@@ -13,7 +13,7 @@ APPLICATION_ID, VERSION = 0x54774561, 1
 _COLUMNS = {"events": EVENT_KEYS, "levels": LEVEL_KEYS}
 _PAGE_ROWS = 5000
 _SCHEMA = f"""
-PRAGMA auto_vacuum = INCREMENTAL;
+PRAGMA auto_vacuum = FULL;
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS events (
     id TEXT NOT NULL UNIQUE, label TEXT NOT NULL, time TEXT NOT NULL, start REAL, "end" REAL,
@@ -90,7 +90,7 @@ def store(database: sqlite3.Connection, record: Record, mqtt_name: str | None) -
 
 
 def prune(database: sqlite3.Connection, max_bytes: float) -> None:
-    """Deletes in the order of writing, which a jump of the clock cannot upset. Levels go faster than events."""
+    """Deletes in the order of writing, which a jump of the clock cannot upset. The table with more rows gives way."""
 
     def used_bytes() -> int:
         pages = _number(database, "PRAGMA page_count") - _number(database, "PRAGMA freelist_count")
@@ -102,8 +102,6 @@ def prune(database: sqlite3.Connection, max_bytes: float) -> None:
         oldest = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT {counts[table] // 10 + 1}"
         if not database.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})").rowcount:
             break
-    if _number(database, "PRAGMA page_count") * _number(database, "PRAGMA page_size") > max_bytes:
-        database.execute("PRAGMA incremental_vacuum").fetchall()
 
 
 def unsent(path: Path, mqtt_name: str, after_row: int, limit: int) -> list[tuple[int, Record]]:

@@ -1,6 +1,7 @@
 """From blocks of live audio, with gaps and changes of format, to records of events and levels."""
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from twinear.monitor.settings import Settings
 from twinear.results import Decision
 
 LEVEL_SECONDS = 60
+_HEAD_START_SECONDS = 5  # of live audio that may have waited in a pipe
 
 
 class Hearing:
@@ -29,6 +31,7 @@ class Hearing:
         self._stream_start = 0.0
         self._frames_metered = 0  # of this stream
         self._block: Block | None = None
+        self._created = time.monotonic()
         self._minute, self._minute_began = Energy(), 0.0
         self._began: dict[str, float] = {}  # the monotonic time of each open event's start
         self.latest: Decision | None = None
@@ -85,8 +88,8 @@ class Hearing:
     def _level(self) -> Record:
         minute, self._minute = self._minute, Energy()
         level, peak = minute.levels(self._calibration_db)
-        time, seconds = timestamp(self._wall_time(self._minute_began)), round(minute.frames * self._hop_seconds, 2)
-        return {"type": "level", "time": time, "seconds": seconds, "level_dba": level, "peak_dba": peak}
+        began, seconds = timestamp(self._wall_time(self._minute_began)), round(minute.frames * self._hop_seconds, 2)
+        return {"type": "level", "time": began, "seconds": seconds, "level_dba": level, "peak_dba": peak}
 
     def _record(self, event: Event) -> Record:
         if event.ended_by:
@@ -97,4 +100,6 @@ class Hearing:
     def _arrival(self, position: float) -> float:
         """Counted back from the latest block, so that a sound card's crystal cannot make the times drift."""
         assert self._block is not None
+        if self._block.end > 1.1 * (self._block.arrived - self._created) + _HEAD_START_SECONDS:
+            return self._block.arrived  # a recording, piped in faster than real time
         return self._block.arrived - (self._block.end - position)

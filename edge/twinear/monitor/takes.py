@@ -26,14 +26,14 @@ def take_paths(data: Path, label: str) -> Iterator[Path]:
 
 
 def takes(source: Source, seconds: float) -> Iterator[np.ndarray]:
-    """Consecutive stretches of (frames, channels) int16. The last is shorter if the input ends."""
+    """Consecutive stretches of (frames, channels) int16. If the input ends, so does the last, unless it is under half."""
     length = round(seconds * source.sample_rate)
     parts, frames = [], 0
     while True:
         try:
             parts.append(source.read().samples)
         except EOFError:
-            if frames:
+            if frames >= length / 2:
                 yield np.concatenate(parts)
             return
         frames += len(parts[-1])
