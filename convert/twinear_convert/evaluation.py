@@ -35,7 +35,7 @@ def score_model(model: Model, clips: Sequence[Clip], title: str) -> Scored:
     return Scored(title, manifest.classes, clips, labels, {"int8": _int8_scores(model, clips)}, notes=notes)
 
 
-def score_run(run: Run, clips: Sequence[Clip], title: str) -> Scored:
+def score_run(run: Run, clips: Sequence[Clip], title: str, *, int8: bool = True) -> Scored:
     """Leaves out every recording that the run has heard."""
     features, plan = usable_clips(run.cache, clips), run.plan
     digests, heard = set(plan.digests), {clip.recording for clip in plan.clips}
@@ -51,7 +51,7 @@ def score_run(run: Run, clips: Sequence[Clip], title: str) -> Scored:
         notes += (f"Left out {len(features) - len(clips)} clips of recordings that the run was trained on.",)
     logits = run.logits(Examples.gather(run.cache, [features[clip] for clip in clips], range(len(clips))))
     scores = {"float": logits.scores(run.outcome.streams, len(plan.classes))}
-    if plan.recipe.convertible:
+    if int8 and plan.recipe.convertible:
         scores["int8"] = _int8_scores(quantised_model(run), clips)
     curves = {run.folder.name: {name: list(map(asdict, epochs)) for name, epochs in run.outcome.history.items()}}
     return Scored(title, plan.classes, clips, labels, scores, curves, notes)
@@ -66,6 +66,7 @@ def cross_validate(
     seed: int = 0,
     yamnet_file: Path | None = None,
     overwrite: bool = False,
+    int8: bool = True,
 ) -> Scored:
     """Tests on each of `folds`, or on all, with a run in `folder` trained on the rest. Finished runs are reused."""
     clips = list(usable_clips(FeatureCache.open(recipe.design(), recipe.groups), clips))
@@ -85,7 +86,7 @@ def cross_validate(
         log.info("Testing on fold %s", printable(fold))
         out = folder / f"fold-{urllib.parse.quote(fold, safe='')}"
         run = train(training, out, recipe, seed=seed, yamnet_file=yamnet_file, overwrite=overwrite)
-        parts.append(score_run(run, test, ""))
+        parts.append(score_run(run, test, "", int8=int8))
     backbone = " on YAMNet's layers" * (yamnet_file is not None)
     return joined(parts, f"Recipe {recipe.name}{backbone}, tested on fold{'s' * (len(splits) > 1)} {', '.join(splits)}")
 

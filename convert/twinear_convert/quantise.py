@@ -3,7 +3,8 @@
 import io
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
 
 import numpy as np
 
@@ -11,25 +12,31 @@ from twinear.errors import TwinearError
 from twinear.quiet import muted_stderr
 from twinear_train.backend import keras
 
+with muted_stderr():
+    import tensorflow as tf
+
+
+@contextmanager
+def converter_for(network: keras.Model) -> Iterator[Any]:
+    """TensorFlow's converter, with its chatter muted, for the network on one window at a time."""
+    if keras.backend.backend() != "tensorflow":
+        raise TwinearError("Conversion needs Keras's TensorFlow backend", "Set KERAS_BACKEND=tensorflow")
+    # A fixed batch of one keeps shape arithmetic out of the graph.
+    inputs = [keras.Input(port.shape[1:], 1, name=port.name) for port in network.inputs]
+    single = keras.Model(inputs, network(inputs if len(inputs) > 1 else inputs[0]))
+    with muted_stderr(), redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield tf.lite.TFLiteConverter.from_keras_model(single)
+
 
 def quantise(network: keras.Model, calibration: Sequence[np.ndarray]) -> bytes:
     """`calibration` holds (windows, frames, columns) for each input; activation ranges are measured on it."""
-    if keras.backend.backend() != "tensorflow":
-        raise TwinearError("Conversion needs Keras's TensorFlow backend", "Set KERAS_BACKEND=tensorflow")
-    import tensorflow as tf
-
-    names = [f"input_{index}" for index in range(len(calibration))]
-    # A fixed batch of one keeps shape arithmetic out of the graph.
-    inputs = [keras.Input(values.shape[1:], 1, name=name) for name, values in zip(names, calibration, strict=True)]
-    single = keras.Model(inputs, network(inputs if len(inputs) > 1 else inputs[0]))
 
     def windows() -> Iterator[dict[str, np.ndarray]]:
         for window in zip(*calibration, strict=True):
-            yield {name: values[None] for name, values in zip(names, window, strict=True)}
+            yield {port.name: values[None] for port, values in zip(network.inputs, window, strict=True)}
 
-    with muted_stderr(), redirect_stdout(io.StringIO()), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        converter = tf.lite.TFLiteConverter.from_keras_model(single)
+    with converter_for(network) as converter:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = windows
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]

@@ -58,7 +58,7 @@ def fit_network(job: Job, stream: StreamRecipe) -> Fitted:
         )
         order = rng.choice(len(training), (steps, settings.batch_size), p=chances / chances.sum())
         with tqdm(desc=title, total=steps, leave=False, disable=None) as bar:
-            tick = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: bar.update())
+            tick = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: bar.update())
             fit = network.fit(_Batches(job, stream, training, order), shuffle=False, verbose=0, callbacks=[tick])
         if not np.isfinite(fit.history["loss"][0]):
             raise TwinearError(f"Training diverged in {title}", "Lower the recipe's learning_rate")

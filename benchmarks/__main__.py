@@ -1,0 +1,27 @@
+import logging
+
+import click
+
+from benchmarks.accuracy import accuracy
+from benchmarks.arm import arm
+from benchmarks.monitor import monitor
+from benchmarks.paper import paper
+from benchmarks.reproduce import reproduce
+from benchmarks.scale import scale
+from benchmarks.ship import ship
+from benchmarks.speed import speed
+
+
+@click.group(commands=[speed, paper, accuracy, scale, monitor, arm, reproduce, ship], invoke_without_command=True)
+@click.pass_context
+def main(context: click.Context) -> None:
+    """Measurements for the docs, as Markdown tables. With no command: speed, then paper."""
+    logging.getLogger("twinear_train").addHandler(logging.StreamHandler())
+    logging.getLogger("twinear_train").setLevel(logging.INFO)
+    if context.invoked_subcommand is None:
+        context.invoke(speed)
+        context.invoke(paper)
+
+
+if __name__ == "__main__":
+    main()
