@@ -65,7 +65,8 @@ def _usual_log(config: Path | None) -> Path:
     """The service's settings name no path either, so with --config its log comes first."""
     settings = load_settings(config).log
     places = [settings.file] if settings.path else [settings.file, SERVICE_LOG][:: -1 if config else 1]
-    return next((place for place in places if os.path.exists(place)), settings.file)
+    # The service's folder may be closed to this user, which deserves its own error.
+    return next((place for place in places if os.path.exists(place.parent)), settings.file)
 
 
 def _describe_hour(row: Record) -> str:

@@ -26,7 +26,7 @@ def take_paths(data: Path, label: str) -> Iterator[Path]:
 
 
 def takes(source: Source, seconds: float) -> Iterator[np.ndarray]:
-    """Consecutive stretches of (frames, channels) int16. If the input ends, so does the last, unless it is under half."""
+    """Consecutive stretches of (frames, channels) int16. A last part counts if it is half as long."""
     length = round(seconds * source.sample_rate)
     parts, frames = [], 0
     while True:

@@ -1,0 +1,130 @@
+"""The live monitor: events in soundscapes and CPU beside YAMNet, then memory and a day's run."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import click
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import twinear
+from benchmarks import monitor_process
+from benchmarks.common import UNHEARD_FOLD, cpu_seconds, print_table, urban_clips
+from benchmarks.monitor_scenes import RATE, Tally, ambient, announced_events, idle_sounds, scenes
+from benchmarks.peer import WINDOW, Peer
+from twinear.audio import read_mono
+from twinear.classifier import Classifier
+from twinear.manifest import UNKNOWN
+from twinear.monitor.budget import poisson_upper_bound
+from twinear.monitor.events import EventTracker, class_thresholds
+from twinear.monitor.settings import EventSettings
+from twinear.results import Decision, result_fields
+from twinear_train.dataset import Clip
+
+THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+PEER = "YAMNet"
+_BACKGROUND_CLIP = 2 * RATE
+
+
+@click.command()
+@click.option("--model", default="urban", help="A model of UrbanSound8K's classes that has not heard the fold.")
+@click.option("--fold", default=UNHEARD_FOLD["urban"], show_default=True)
+@click.option("--only", type=click.Choice(["events", "memory", "day"]), help="Run one part.")
+@click.option("--hours", default=24.0, show_default=True, help="Of audio through standard input.")
+def monitor(model: str, fold: str, only: str | None, hours: float) -> None:
+    """Event F1, false alarms, delay and CPU beside YAMNet; memory; a day through standard input."""
+    clips, unheard = urban_clips(), ambient(heard=False)
+    tested = [clip for clip in clips if clip.fold == fold]
+    scene, _ = next(scenes(tested, list(unheard.values())))
+    if only in (None, "events"):
+        with threadpool_limits(1):
+            classifier, peer = twinear.load(model), _fitted_peer([clip for clip in clips if clip.fold != fold])
+            _events(classifier, peer, tested, unheard)
+            _cpu(classifier, peer, scene)
+    if only in (None, "memory"):
+        monitor_process.memory(model, scene)
+    if only in (None, "day"):
+        monitor_process.day(model, scene, hours)
+
+
+def _fitted_peer(clips: list[Clip]) -> Peer:
+    """With a class for background, without which a softmax head would name a sound all the time."""
+    peer = Peer()
+    noises = [*ambient(heard=True).values(), *idle_sounds(4).values()]
+    quiet = [noise[at:][:_BACKGROUND_CLIP] for noise in noises for at in range(0, len(noise) - RATE, _BACKGROUND_CLIP)]
+    embeddings = [peer.clip_embeddings(read_mono(clip.path, RATE) for clip in clips), peer.clip_embeddings(quiet)]
+    return peer.fit(np.concatenate(embeddings), [clip.label for clip in clips] + [UNKNOWN] * len(quiet))
+
+
+def _decisions(classifier: Classifier, peer: Peer, samples: np.ndarray) -> dict[str, list[Decision]]:
+    """The peer's windows begin where twinear's do, and borrow their frame levels to place the events."""
+    ours = [each for batch in classifier.listen_to(samples, sample_rate=RATE) for each in classifier.decisions(batch)]
+    columns = [peer.classes.index(label) for label in (*classifier.classes, UNKNOWN)]
+    theirs = [
+        replace(decision, **result_fields(classifier.classes, scores, 0, 0), end=decision.start + WINDOW / RATE)
+        for decision, scores in zip(ours, peer.scores(peer.embeddings(samples))[:, columns].tolist(), strict=False)
+    ]
+    return {"twinear": ours, PEER: theirs}
+
+
+def _tracker(classifier: Classifier, threshold: float | None = None) -> EventTracker:
+    settings = EventSettings(threshold=threshold)
+    return EventTracker(classifier.manifest.front_end, class_thresholds(classifier.manifest, settings), settings)
+
+
+def _events(classifier: Classifier, peer: Peer, clips: list[Clip], backgrounds: dict[str, np.ndarray]) -> None:
+    tallies = {name: {threshold: Tally() for threshold in (None, *THRESHOLDS)} for name in ("twinear", PEER)}
+    for scene, truths in scenes(clips, list(backgrounds.values())):
+        for name, decisions in _decisions(classifier, peer, scene).items():
+            for threshold, tally in tallies[name].items():
+                tally.add(announced_events(_tracker(classifier, threshold), decisions), truths, len(scene) / RATE)
+
+    def rows() -> Iterator[tuple[str, ...]]:
+        for name, by_threshold in tallies.items():
+            best = max(THRESHOLDS, key=lambda threshold: by_threshold[threshold].f1)
+            for setting, tally in ("default", by_threshold[None]), (f"{best}, its best here", by_threshold[best]):
+                yield (
+                    *(name, setting, f"{tally.f1:.3f}", f"{tally.precision:.2f}", f"{tally.recall:.2f}"),
+                    *(f"{count * 3600 / tally.seconds:.1f}" for count in (tally.wrong, tally.stray)),
+                    *(f"{np.median(tally.delays):.2f} s", f"{np.mean(np.array(tally.delays) <= 1.5):.0%}"),
+                )
+
+    header = ["system", "threshold", "F1", "precision", "recall", "wrong an hour", "stray an hour", "median delay"]
+    title = f"{len(clips)} held-out clips in {tallies[PEER][None].seconds / 3600:.1f} h of soundscapes"
+    print_table(title, [*header, "within 1.5 s"], rows())
+
+    quiet_rows = []
+    for title, sounds in ("unheard backgrounds", backgrounds), ("silence, hiss and hum", idle_sounds()):
+        alarms: dict[str, list[str]] = {name: [] for name in tallies}
+        for sound_name, sound in sounds.items():
+            for name, decisions in _decisions(classifier, peer, sound).items():
+                alarms[name] += [
+                    f"{e.label} in {sound_name}" for e, _ in announced_events(_tracker(classifier), decisions)
+                ]
+        hours = sum(map(len, sounds.values())) / RATE / 3600
+        for name, found in alarms.items():
+            bound = f"{poisson_upper_bound(len(found)) / hours:.0f}"
+            quiet_rows.append((title, f"{hours * 60:.1f}", name, len(found), bound, ", ".join(sorted(set(found)))))
+    print_table("False alarms", ["audio", "minutes", "system", "events", "an hour, 95% bound", "which"], quiet_rows)
+
+
+def _cpu(classifier: Classifier, peer: Peer, scene: np.ndarray) -> None:
+    chunks = scene.reshape(-1, RATE // 10)
+
+    def ours() -> None:
+        stream, tracker = classifier.stream(sample_rate=RATE), _tracker(classifier)
+        for chunk in chunks:
+            for decision in stream.feed(chunk):
+                tracker.update(decision)
+
+    spent = cpu_seconds({"twinear": ours, PEER: lambda: list(map(peer.feed, chunks))}, rounds=15)
+    mine, theirs = (1e3 * seconds * RATE / len(scene) for seconds in spent.values())
+    print_table(
+        "Milliseconds of CPU per second of audio, in 100 ms chunks",
+        ["twinear, to events", "YAMNet, to scores", "less CPU"],
+        [(f"{mine:.3f}", f"{theirs:.3f}", f"{theirs / mine:.1f}x")],
+    )
+
+
+if __name__ == "__main__":
+    monitor()
