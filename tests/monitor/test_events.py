@@ -52,6 +52,11 @@ def test_a_score_that_can_hold_an_event_cannot_start_one(urban):
     assert (event.end, event.confidence, event.ended_by) == (pytest.approx(10.47, abs=0.02), 0.9, "quiet")
 
 
+def test_an_event_starts_where_its_score_began_to_rise_but_at_most_two_windows_back(urban):
+    starts = [events_for(urban, [0] * 4 + [0.6] * rising + [0.9] * 3)[0].start for rising in (0, 1, 2, 6)]
+    assert starts == pytest.approx([2, 2, 2, 4], abs=0.01)
+
+
 def test_a_ten_minute_siren_with_dips_is_one_event(urban):
     (event,) = events_for(urban, ([0.0] * 3 + [0.95] * 7) * 120)
     assert event.end - event.start == pytest.approx(599, abs=1) and event.ended_by == "end_of_input"

@@ -181,3 +181,12 @@ def test_a_terminal_gets_the_live_view_and_is_restored():
         )
     wait_for(lambda: b"siren" in shown.partition(b"\x1b[?1049l")[2])
     os.close(screen)
+
+
+def test_a_source_that_cannot_even_be_closed_is_reported_and_does_not_block_the_exit(listen):
+    prelude = (
+        "import time, twinear.monitor.service as s; s._STUCK_SECONDS = 1; s.opener = lambda *_: lambda: time.sleep(999)"
+    )
+    listener = listen(prelude=prelude)
+    listener.until_status("deaf")
+    assert listener.terminate() == 0 and "stuck" in listener.said("input")[0]

@@ -50,6 +50,7 @@ def test_events_outlast_a_broker_that_is_down_at_start_and_then_restarts(listen,
         listener.until(lambda: "mqtt" not in listener.health["faults"], RECOVERY_SECONDS)
         listener.until(lambda: broker.events() == by_id(listener.records("event")), RECOVERY_SECONDS)
         if outage == 1:
+            assert len(broker.received("twinear/shed/event")) == len(broker.events())
             broker.stop()
     assert [message == "mqtt: working again" for message in listener.said("mqtt")] == [False, True] * 2
     listener.kill()

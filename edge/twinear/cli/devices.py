@@ -22,4 +22,4 @@ def devices(as_json: bool) -> None:
             click.echo(json_line(asdict(device)))
         else:
             formats = f"up to {device.max_channels} ch, usually {device.default_rate} Hz"
-            click.echo(f"{printable(device.name):40} {formats}{'  (default)' if device == default else ''}")
+            click.echo(f"{printable(device.name):32} {formats}{'  (default)' if device == default else ''}")

@@ -13,6 +13,7 @@ from twinear.results import Decision
 
 # Under a half, two classes could start on one sound. No score is over 1, so the last switches a class off.
 CANDIDATES = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9999, 1.0)
+_SECONDS_AN_ALARM = 60  # or a class that is on all night would cost a single alarm
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ def try_thresholds(
     for column, threshold in enumerate(CANDIDATES):
         if reached := {label: threshold for label in labels if highest[label] > threshold}:
             for event in finished_events(EventTracker(front_end, reached, settings), decisions):
-                events[labels.index(event.label), column] += 1
+                events[labels.index(event.label), column] += math.ceil((event.end - event.start) / _SECONDS_AN_ALARM)
     return Trial(decisions[-1].end, events)
 
 

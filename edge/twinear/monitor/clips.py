@@ -19,7 +19,7 @@ from twinear.monitor.source import SAMPLE_BYTES
 from twinear.monitor.worker import Worker
 
 _MARGIN_SECONDS = 1  # before and after the sound
-_LATE_SECONDS = 3  # an event is announced after it began
+_LATE_SECONDS = 4  # an event is announced after it began
 _OWN_NAME = re.compile(r"(\.partial-\d+-)?\d{8}T\d{6}Z_.*_[\da-f]{12}-\d+\.wav")  # no other file is ever deleted
 _WAV_HEADER_BYTES = 44
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -66,45 +67,68 @@ class EventTracker:
         self._gap_frames = settings.gap_seconds / front_end.hop_seconds
         self._ids = (f"{id_prefix}{number}" for number in itertools.count(1))
         self._runs: dict[str, _Run] = {}
+        self._free_from: dict[str, int] = {}  # by class: the first window that is in no earlier event
+        self._recent: deque[tuple[int, Decision]] = deque(maxlen=3)  # each with its first frame
 
     def update(self, decision: Decision, offset: float = 0) -> list[Event]:
         """`offset` is the time at which the decision's stream began."""
+        self._recent.append((round((offset + decision.start) / self._hop_seconds), decision))
         scores, runs = decision.scores, self._runs
         news: list[Event] = []
         for label, threshold in self._thresholds.items():
             if scores[label] > threshold or label in runs:
-                first = round((offset + decision.start) / self._hop_seconds)
-                news += self._follow(label, scores[label], first, decision.frame_power)
+                news += self._follow(label)
         return news
 
     def close(self, ended_by: str) -> list[Event]:
+        self._recent.clear()
         return [event for label in list(self._runs) for event in self._end(label, ended_by)]
 
     def open_events(self) -> list[Event]:
         return [self._event(label, run, None) for label, run in self._runs.items() if run.id]
 
-    def _follow(self, label: str, score: float, first: int, power: np.ndarray) -> Iterator[Event]:
-        threshold, run = self._thresholds[label], self._runs.get(label)
-        heard = score > threshold * self._settings.release
-        onset, stop = _edges(power) if heard else (self._window_hop, 0)  # unheard: the soonest it could resume
-        if run is not None and first + onset - run.stop > self._gap_frames:
-            yield from self._end(label, "quiet")
-            run = None
-        if run is None:
-            if score <= threshold:
-                return
-            run = self._runs[label] = _Run(first + onset, first + onset)
-
-        seen = run.stop + len(run.after) - first  # of this window's frames; negative after dropped audio
-        run.after = np.concatenate([run.after, np.full(max(0, -seen), power[0]), power[max(0, seen) :]])
-        if not heard:
-            return
-        gained = max(0, first + stop - run.stop)
-        run.energy.add(run.after[:gained])
-        run.after, run.stop, run.confidence = run.after[gained:], run.stop + gained, max(run.confidence, score)
-        if run.id is None and (run.stop - run.first) * self._hop_seconds >= self._settings.min_seconds:
+    def _follow(self, label: str) -> Iterator[Event]:
+        first, decision = self._recent[-1]
+        if run := self._runs.get(label):
+            # If this window does not hold the sound, the next is the soonest that could.
+            resumes = _edges(decision.frame_power)[0] if self._holds(label, decision) else self._window_hop
+            if first + resumes - run.stop <= self._gap_frames:
+                self._extend(label, run, first, decision)
+            else:
+                yield from self._end(label, "quiet")
+                run, self._free_from[label] = None, first
+        if run is None and decision.scores[label] > self._thresholds[label]:
+            run = self._begin(label)
+        if run and run.id is None and (run.stop - run.first) * self._hop_seconds >= self._settings.min_seconds:
             run.id = next(self._ids)
             yield self._event(label, run, None)
+
+    def _holds(self, label: str, decision: Decision) -> bool:
+        return decision.scores[label] > self._thresholds[label] * self._settings.release
+
+    def _begin(self, label: str) -> _Run:
+        """The score may have needed a window or two to rise, and the sound began in the first of them."""
+        windows = [self._recent[-1]]
+        for first, decision in list(self._recent)[-2::-1]:
+            adjoins = first >= max(windows[0][0] - self._window_hop, self._free_from.get(label, 0))
+            if not (adjoins and self._holds(label, decision)):
+                break
+            windows.insert(0, (first, decision))
+        onset = windows[0][0] + _edges(windows[0][1].frame_power)[0]
+        run = self._runs[label] = _Run(onset, onset)
+        for first, decision in windows:
+            self._extend(label, run, first, decision)
+        return run
+
+    def _extend(self, label: str, run: _Run, first: int, decision: Decision) -> None:
+        power = decision.frame_power
+        seen = run.stop + len(run.after) - first  # of this window's frames; negative after dropped audio
+        run.after = np.concatenate([run.after, np.full(max(0, -seen), power[0]), power[max(0, seen) :]])
+        if self._holds(label, decision):
+            gained = max(0, first + _edges(power)[1] - run.stop)
+            run.energy.add(run.after[:gained])
+            run.after, run.stop = run.after[gained:], run.stop + gained
+            run.confidence = max(run.confidence, decision.scores[label])
 
     def _end(self, label: str, ended_by: str) -> list[Event]:
         run = self._runs.pop(label)

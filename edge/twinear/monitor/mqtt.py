@@ -36,6 +36,7 @@ class MqttOutput:
         self._settings, self._faults, self._log, self._id_prefix = settings.mqtt, faults, log, id_prefix
         self._tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._held: deque[Record] = deque()
+        self._taken_live: deque[str] = deque(maxlen=2 * MOST_HELD)  # the log learns of their delivery late
         self._in_flight: dict[int, str] = {}  # event ids by message id; paho sends them again after a reconnect
         self._backlog_row: int | None = 0 if log else None  # the log may have unsent events past this row
         self._deadline: float | None = None
@@ -103,6 +104,7 @@ class MqttOutput:
             self._retain(f"class/{class_key(record['label'])}", "OFF")
             if len(self._held) < MOST_HELD:
                 self._held.append(record)
+                self._taken_live.append(record["id"])
             elif self._log:
                 self._backlog_row = 0
             else:
@@ -128,7 +130,8 @@ class MqttOutput:
             self._backlog_row = rows[-1][0]
         elif not was_behind:
             self._backlog_row = None
-        self._held.extend(record for _, record in rows if not self._is_open(record))
+        taken = set(self._taken_live)
+        self._held.extend(record for _, record in rows if record["id"] not in taken and not self._is_open(record))
 
     def _is_open(self, record: Record) -> bool:
         return record["ended_by"] == UNFINISHED and record["id"].startswith(self._id_prefix)

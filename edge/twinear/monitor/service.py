@@ -30,6 +30,8 @@ DEAD_SECONDS = 5
 _TICK_SECONDS = 0.25
 _HEALTH_SECONDS = 30
 _PROGRESS_SECONDS = 30
+_STUCK_SECONDS = 20  # past every source's own deadline: a process stuck in the kernel cannot even be killed
+_STUCK = "The input's driver is stuck. Unplug the microphone, or reboot."
 _DEAD = "The input delivers only zeros. Check that it is plugged in and not muted."
 
 
@@ -50,6 +52,7 @@ class Monitor:
         self._next_tick = self._next_health = 0.0
         self._next_progress = time.monotonic() + _PROGRESS_SECONDS
         self._last_state: object = None
+        self._idle = False  # as opposed to holding a pipe back
 
     def run(self, style: Style, *, with_status: bool = False) -> None:
         """Returns at the end of the input, or once `stop` is set."""
@@ -63,6 +66,7 @@ class Monitor:
             self._capture = Capture(open_source, self._faults, stop_capture, lossless=lossless)
             self._systemd.notify("READY=1")
             while not isinstance(delivery := self._capture.take(_TICK_SECONDS), EOFError):
+                self._idle = delivery is None
                 if isinstance(delivery, Block):
                     self._hear(delivery)
                 elif isinstance(delivery, SourceError):
@@ -70,6 +74,8 @@ class Monitor:
                     self._emit(self._hearing.interrupt("source_lost"))
                 if self._stop.is_set():
                     stop_capture.set()
+                    if self._is_stuck():
+                        break
                 if time.monotonic() >= self._next_tick:
                     self._tick()
             self._systemd.notify("STOPPING=1")
@@ -135,15 +141,24 @@ class Monitor:
             for output in self._outputs:
                 output.send(record)
 
+    def _audio_age(self) -> float:
+        return time.monotonic() - self._capture.last_arrival
+
+    def _is_stuck(self) -> bool:
+        return self._idle and self._audio_age() > _STUCK_SECONDS
+
     def _tick(self) -> None:
         now = time.monotonic()
         self._next_tick = now + _TICK_SECONDS
+        if self._status != "deaf" and self._is_stuck():
+            self._go_deaf(_STUCK)
+            self._emit(self._hearing.interrupt("source_lost"))
         health = {
             "type": "health",
             "time": timestamp(self._clock.at(now)),
             "status": self._status,
             "source": self._source_name,
-            "audio_age_seconds": round(max(0, now - self._capture.last_arrival), 1),
+            "audio_age_seconds": round(self._audio_age(), 1),
             "dropped_seconds": round(self._capture.dropped_seconds, 1),
             "latency_seconds": round(self._latency, 3),
             "faults": (faults := self._faults.current()),

@@ -121,6 +121,10 @@ class Settings:
     clips: ClipSettings = ClipSettings()
     mqtt: MqttSettings = field(default_factory=MqttSettings)
 
+    def __post_init__(self) -> None:
+        if not self.model:
+            raise TwinearError("model is empty", "Give a .twinear file or a shipped model's name")
+
 
 def load_settings(path: Path | None) -> Settings:
     """The defaults if there is no file. Relative paths in a file start from its folder."""
