@@ -4,6 +4,7 @@
 # This runs before twinear is on the board, so it has only the standard library.
 
 import argparse
+import compileall
 import fcntl
 import hashlib
 import json
@@ -150,6 +151,8 @@ def unpack(package: Path, wheels: list[str], release: Path) -> None:
     for name in wheels:
         with zipfile.ZipFile(package / name) as wheel:
             wheel.extractall(release / "lib")
+    # The service cannot write here. The checks that follow compile what it uses of the other packages.
+    compileall.compile_dir(release / "lib/twinear", quiet=2)
     for name in (CONTENTS, MODEL, UNIT, INSTALLER):
         shutil.copyfile(package / name, release / name)
     (release / LAUNCHER).write_bytes(f"#!{sys.executable} -I\n".encode() + (package / LAUNCHER).read_bytes())
@@ -160,7 +163,7 @@ def unpack(package: Path, wheels: list[str], release: Path) -> None:
 def examine(release: Path, settings: Path) -> None:
     """The release's own doctor replays the model's probes. The running version may be holding the microphone."""
     say("Checking it on this board")
-    doctor = [sys.executable, "-I", release / LAUNCHER, "doctor", "--no-microphone"]
+    doctor = [sys.executable, "-I", str(release / LAUNCHER), "doctor", "--no-microphone"]
     if subprocess.run([*doctor, "--model", release / MODEL, "--config", settings]).returncode:
         raise Failure("That version fails its checks here, so nothing was changed. Follow the remedy above.")
 
@@ -202,7 +205,7 @@ def switch(machine: Machine, release: Path, fallback: Path | None) -> str:
         raise Failure("twinear is installed, but its service did not start. Run: sudo twinear doctor")
     if not (started and machine.is_live):
         return "twinear is installed. Its service is not running."
-    return "twinear is running. Check the microphone and watch its events with: journalctl -fu twinear"
+    return "twinear is running. Watch it with: journalctl -fu twinear"
 
 
 def point_at(machine: Machine, release: Path) -> None:

@@ -111,19 +111,22 @@ def check_fits(model: Model, board: Board) -> None:
     """Refuses a model that one of the board's interpreters cannot load, or that its memory cannot hold."""
     Classifier(model)
     for name in board.systems:
-        system = load_system(name)
-        for stream, content in model.networks.items():
-            needed = _runtime_needed(content)
-            if needed is None or _numbers(needed) > _numbers(system.platform.newest_graph):
-                need = f"needs TFLite {needed}" if needed else "does not say which TFLite it needs"
-                raise TwinearError(
-                    f"The network {stream} {need}, and {system.description} has {system.platform.interpreter}",
-                    "Choose the other systems with --system, or convert with the versions in constraints.txt",
-                )
+        for content in model.networks.values():
+            check_loads(content, load_system(name))
     if (needed_mb := memory_needed_mb(model)) > board.memory_mb:
         raise TwinearError(
             f"The model needs about {needed_mb:.0f} MB, and the budget of {board.description} is {board.memory_mb} MB",
             "Use a smaller recipe or a larger board",
+        )
+
+
+def check_loads(network: bytes, system: System) -> None:
+    needed = _runtime_needed(network)
+    if not needed or _numbers(needed) > _numbers(system.platform.newest_graph):
+        need = f"needs TFLite {needed}" if needed else "does not say which TFLite it needs"
+        raise TwinearError(
+            f"A network {need}, and {system.description} has {system.platform.interpreter}",
+            "Choose the other systems with --system, or convert with the versions in constraints.txt",
         )
 
 

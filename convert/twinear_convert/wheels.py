@@ -46,7 +46,7 @@ def write_device_wheel(folder: Path) -> Path:
         if (text := distribution.read_text(name)) is not None:
             members[f"{info}/{name}"] = text.encode()
     members[f"{info}/WHEEL"] = b"Wheel-Version: 1.0\nGenerator: twinear\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
-    rows = [[name, f"sha256={_digest(content)}", len(content)] for name, content in members.items()]
+    rows = [[name, f"sha256={_digest(content)}", str(len(content))] for name, content in members.items()]
     members[f"{info}/RECORD"] = "\n".join(map(csv_line, [*rows, [f"{info}/RECORD", "", ""]])).encode() + b"\n"
     path = folder / f"twinear-{distribution.version}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:

@@ -11,7 +11,7 @@ import numpy as np
 from twinear.frontend import FrontEndSettings
 from twinear.modelfile import Model
 from twinear.normalisation import LIMIT
-from twinear.tracing import Tracer
+from twinear.tracing import Tracer, traced_groups
 
 _TURN = 1 << 16  # one cycle of a phase accumulator
 _MICROPHONE_RATES = (48_000, 44_100)
@@ -49,7 +49,7 @@ def probe_outputs(model: Model, threads: int = 1) -> dict[str, np.ndarray]:
     traces = [tracer.trace(probe.samples, probe.sample_rate) for probe in probes]
     # A window's first, middle and last frames show a fault as well as all of them would, in a few kB.
     frames = np.linspace(0, model.front_end.settings.window_frames - 1, 3).astype(int)
-    factor, offset = model.normalisation.affine(model.manifest.groups)
+    factor, offset = model.normalisation.affine(traced_groups(model.manifest))
     features = np.stack([trace.features[:, frames] for trace in traces]) * factor + offset
     return {
         "signals": np.array([zlib.crc32(probe.samples.tobytes()) for probe in probes], np.int64),

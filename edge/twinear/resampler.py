@@ -63,13 +63,11 @@ def _libsoxr() -> ctypes.CDLL:
     except OSError as error:
         raise TwinearError("Resampling needs libsoxr", "Run: sudo apt install libsoxr0") from error
     pointer, size, double = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_double
-    for function, result, arguments in (
-        (library.soxr_create, pointer, [double, double, ctypes.c_uint, pointer, pointer, pointer, pointer]),
-        (library.soxr_process, ctypes.c_char_p, [pointer, pointer, size, pointer, pointer, size, pointer]),
-        (library.soxr_delay, double, [pointer]),
-        (library.soxr_delete, None, [pointer]),
-    ):
-        function.restype, function.argtypes = result, arguments
+    library.soxr_create.argtypes = [double, double, ctypes.c_uint, pointer, pointer, pointer, pointer]
+    library.soxr_process.argtypes = [pointer, pointer, size, pointer, pointer, size, pointer]
+    library.soxr_delay.argtypes = library.soxr_delete.argtypes = [pointer]
+    library.soxr_create.restype, library.soxr_process.restype = pointer, ctypes.c_char_p
+    library.soxr_delay.restype, library.soxr_delete.restype = double, None
     return library
 
 

@@ -2,23 +2,31 @@
 
 import os
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from twinear.classifier import Classifier
 from twinear.evidence import Evidence
 from twinear.features import Windows
+from twinear.frontend import Group
+from twinear.manifest import Manifest
 from twinear.modelfile import Model
 from twinear.results import Result
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    features: np.ndarray  # (windows, window_frames, columns) of `manifest.groups`, side by side
+    features: np.ndarray  # (windows, window_frames, columns) of `traced_groups`, side by side
     frame_power: np.ndarray  # (windows, window_frames)
     logits: np.ndarray  # (windows, streams, logits)
     masses: np.ndarray  # (windows, classes + 1)
     result: Result
+
+
+def traced_groups(manifest: Manifest) -> list[Group]:
+    """In a fixed order, so that a fault in the streams does not show as one in the features."""
+    return [group for group in get_args(Group) if group in manifest.groups]
 
 
 class Tracer(Classifier):
@@ -29,7 +37,7 @@ class Tracer(Classifier):
         self._seen: list[np.ndarray] = []
 
     def weigh(self, windows: Windows) -> Evidence:
-        self._seen.append(windows.stack(self.manifest.groups))
+        self._seen.append(windows.stack(traced_groups(self.manifest)))
         return super().weigh(windows)
 
     def trace(self, audio: os.PathLike[str] | np.ndarray, sample_rate: int | None = None) -> Trace:

@@ -10,11 +10,13 @@ from tests.parity.desktop import Reference
 from twinear import agreement
 from twinear.agreement import Difference, is_near_tie, largest_gap
 from twinear.classifier import Classifier
+from twinear.features import SILENCE_POWER
 from twinear.manifest import UNKNOWN
 from twinear.modelfile import Model
-from twinear.tracing import Trace
+from twinear.tracing import Trace, traced_groups
 from twinear_train.scoring import best_class
 
+CONTRAST_SPREADS = 0.25  # it reads a band's very quietest bin, which in lossy audio is mostly rounding
 KERAS_ERROR = 0.2  # root mean square, as a share of a stream's spread of logits
 ACCURACY_POINTS = 0.5
 STAGES = ("features", "logits", "masses", "labels", "accuracy")
@@ -42,7 +44,6 @@ class Accuracy:
 def differences(model: Model, clips: Sequence[Heard]) -> dict[str, Difference]:
     """By what was compared, in the order of the stages."""
     classifier, first = Classifier(model), clips[0].desktop
-    spreads = 1 / model.normalisation.affine(model.manifest.groups)[0]
 
     def board(name: str) -> np.ndarray:
         return np.concatenate([getattr(clip.board, name) for clip in clips])
@@ -54,9 +55,10 @@ def differences(model: Model, clips: Sequence[Heard]) -> dict[str, Difference]:
         return np.concatenate([getattr(clip.desktop, name) for clip in clips])
 
     features, logits, found = board("features"), board("logits"), {}
+    silent = int8("frame_power") < SILENCE_POWER
     if first.librosa_features is not None:
-        found["features, librosa"] = agreement.feature_difference(features, reference("librosa_features"), spreads)
-    found["features, desktop"] = agreement.feature_difference(features, int8("features"), spreads)
+        found |= _feature_differences(model, "librosa", features, reference("librosa_features"), silent)
+    found |= _feature_differences(model, "desktop", features, int8("features"), silent)
     if first.keras_logits is not None:
         found["logits, Keras"] = _keras_difference(logits, reference("keras_logits"))
     found["logits, desktop"] = agreement.logit_difference(classifier, logits, int8("logits"))
@@ -71,6 +73,26 @@ def differences(model: Model, clips: Sequence[Heard]) -> dict[str, Difference]:
     found["near-ties"] = Difference("labels", int(ties.sum()), NO_LIMIT, "clips")
     changed = int((answers != theirs.argmax(axis=1))[ties].sum())
     found["near-ties, desktop"] = replace(found["labels, desktop"], largest=changed, limit=NO_LIMIT)
+    return found
+
+
+def _feature_differences(
+    model: Model, source: str, ours: np.ndarray, theirs: np.ndarray, silent: np.ndarray
+) -> dict[str, Difference]:
+    groups = traced_groups(model.manifest)
+    spreads = 1 / model.normalisation.affine(groups)[0]
+    column_groups = np.repeat(groups, list(map(model.front_end.width, groups)))
+    contrast = column_groups == "contrast"
+    if ours.shape == theirs.shape:
+        # These are shares of a frame's sound, so in a silent frame they describe the resampler's rounding.
+        ours = np.where(silent[..., None] & np.isin(column_groups, ("chroma", "tonnetz")), theirs, ours)
+
+    def of(columns: np.ndarray) -> Difference:
+        return agreement.feature_difference(ours[..., columns], theirs[..., columns], spreads[columns])
+
+    found = {f"features, {source}": of(~contrast)} if not contrast.all() else {}
+    if contrast.any():
+        found[f"contrast, {source}"] = replace(of(contrast), limit=CONTRAST_SPREADS)
     return found
 
 

@@ -12,7 +12,7 @@ from tests.reference_features import librosa_windows
 from twinear.audio import read_mono
 from twinear.features import Windows
 from twinear.modelfile import Model, read_model
-from twinear.tracing import Trace
+from twinear.tracing import Trace, traced_groups
 from twinear_train.recipe import Recipe, load_recipe, recipe_names
 from twinear_train.scoring import FUSED, WindowLogits
 
@@ -52,7 +52,9 @@ def references(model_file: Path, run: "Run | None", paths: Sequence[Path]) -> li
     for path, trace in zip(paths, traces, strict=True):
         groups = librosa_windows(recipe, read_mono(path, recipe.front_end.sample_rate))
         windows = Windows(np.arange(len(trace.logits)), groups, trace.frame_power)
-        found.append(Reference(trace, windows.stack(model.manifest.groups), *(_keras(run, windows) if run else ())))
+        found.append(
+            Reference(trace, windows.stack(traced_groups(model.manifest)), *(_keras(run, windows) if run else ()))
+        )
     return found
 
 

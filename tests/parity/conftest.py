@@ -1,0 +1,1 @@
+from tests.parity.fixtures import emulation  # noqa: F401
