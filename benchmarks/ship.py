@@ -28,7 +28,7 @@ CARDS = {
     "everyday": Card(
         description="The ten everyday sounds of ESC-10",
         data="ESC-10, folds 1 to 4",
-        credit="Collected and labelled by K. J. Piczak (2015), from Freesound recordings credited in NOTICE",
+        credit="Collected and labelled by K. J. Piczak (2015), from Freesound recordings that it credits",
         licence="CC BY 3.0, like its data",
         limits=f"{_LIMITS} Its backbones heard other recordings of these classes, which flatters its accuracy.",
     ),

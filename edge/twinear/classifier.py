@@ -8,7 +8,6 @@ from threading import Lock
 import numpy as np
 import numpy.typing as npt
 
-from twinear.audio import open_audio
 from twinear.errors import AudioError, ModelError
 from twinear.evidence import ClipTally, Evidence, Fuser
 from twinear.features import Features, Windows
@@ -51,6 +50,8 @@ class Classifier:
         if isinstance(audio, str | os.PathLike):
             if sample_rate is not None:
                 raise AudioError("A file states its own sample rate", "Leave out sample_rate")
+            from twinear.audio import open_audio  # the monitor reads no files, and saves libsndfile's memory
+
             with open_audio(Path(audio)) as recording:
                 yield from self._through(recording.blocks, recording.sample_rate, recording.channels)
             return

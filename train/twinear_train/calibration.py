@@ -1,6 +1,6 @@
 """Fits each stream's temperature and discount, and the readiness to say `unknown`, on held-out recordings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,33 +8,33 @@ import numpy as np
 from twinear.manifest import StreamInfo
 from twinear_train.scoring import FUSED, WindowLogits, answer, best_class, log_loss
 
-UNKNOWN_COST = 0.07  # share of the right answers that may become `unknown`
-_TEMPERATURES = np.geomspace(0.25, 4, 17)
+UNKNOWN_COST = 0.04  # share of the right answers that may become `unknown`; new places lose more
+_TEMPERATURES = np.geomspace(0.25, 16, 25).round(3).tolist()
 _DISCOUNTS = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
-_OTHER_BIASES = np.arange(2, -3.01, -0.1)
+_OTHER_BIASES = np.arange(4, -4.01, -0.125)
 _PRIOR_CLIPS = 5  # a few clips that are all right must not make a stream certain of everything
 
 
 def calibrate(held_out: WindowLogits, labels: np.ndarray, streams: Sequence[StreamInfo]) -> tuple[StreamInfo, ...]:
     """`labels` is for `held_out.clips`; the logits end with one for `other`."""
     class_count, fitted = held_out.logits.shape[-1] - 1, list(streams)
-    prior = _PRIOR_CLIPS / len(labels)
-
-    for index, stream in enumerate(streams):
-        alone = replace(held_out, logits=held_out.logits[:, [index]])
-        options = [replace(stream, temperature=float(value)) for value in _TEMPERATURES]
-        losses = [log_loss(alone.scores([option], class_count)[stream.name], labels) for option in options]
-        fitted[index] = options[np.argmin(losses + prior * np.log(_TEMPERATURES) ** 2)]
 
     def fused(candidates: Sequence[StreamInfo]) -> np.ndarray:
         return held_out.scores(candidates, class_count)[FUSED]
 
+    def cost(candidates: Sequence[StreamInfo]) -> float:
+        strain = sum(np.log(stream.temperature) ** 2 + stream.discount for stream in candidates)
+        return log_loss(fused(candidates), labels) + strain * _PRIOR_CLIPS / len(labels)
+
+    def best_with(index: int, options: Iterable[StreamInfo]) -> list[StreamInfo]:
+        return min(([*fitted[:index], option, *fitted[index + 1 :]] for option in options), key=cost)
+
     for index in [*range(len(fitted))][::-1] * 2:  # one stream at a time; two rounds settle it
-        trials = [[*fitted[:index], replace(fitted[index], discount=d), *fitted[index + 1 :]] for d in _DISCOUNTS]
-        fitted = min(trials, key=lambda trial: log_loss(fused(trial), labels))
+        fitted = best_with(index, [replace(fitted[index], temperature=value) for value in _TEMPERATURES])
+        fitted = best_with(index, [replace(fitted[index], discount=value) for value in _DISCOUNTS])
 
     for bias in _OTHER_BIASES:
-        fitted = [replace(stream, other_bias=round(float(bias), 2)) for stream in fitted]
+        fitted = [replace(stream, other_bias=float(bias)) for stream in fitted]
         scores = fused(fitted)
         right = best_class(scores) == labels
         if np.sum(right & (answer(scores) != labels)) <= UNKNOWN_COST * right.sum():

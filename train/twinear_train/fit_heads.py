@@ -4,7 +4,6 @@ Heads are cheap, so one is trained for each fold of recordings, without that fol
 The first kind gives every clip a held-out answer for calibration; the last is the one that ships.
 """
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,18 +14,17 @@ from twinear.windowing import clip_windows
 from twinear_train import augment, backbones
 from twinear_train.backend import float32_policy, keras, layers
 from twinear_train.examples import Examples, balanced_weights
-from twinear_train.job import Epoch, Fitted, Job, network_inputs, predict_batch, validate
-from twinear_train.recipe import StreamRecipe
-
-log = logging.getLogger(__name__)
+from twinear_train.job import Fitted, Job, network_inputs, predict_batch, validate
 
 MAX_WINDOWS = 120_000  # embeddings held in memory; larger data is sampled
 _STEPS_PER_EPOCH = 40
 _IDLE_WINDOWS = 400
 _DRAWS_PER_CENTRE = 4
 # Weights of the examples of `other`, where each class weighs 1.
-_IDLE_WEIGHT, _PRETRAINING_WEIGHT = 0.3, 1.0
+_IDLE_WEIGHT, _PRETRAINING_WEIGHT = 0.5, 3.0
 _CLAIM_QUANTILE = 0.3
+# The heads learn to be right together, which lets each mend the other's mistakes, and a little to be right alone.
+_ALONE_WEIGHT = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +37,26 @@ class _Embedded:
     centres: np.ndarray  # of the sounds heard in pretraining
     around_centres: np.ndarray  # _DRAWS_PER_CENTRE for each
 
+    @property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the pretraining sounds, so that no held-out recording has a say in them."""
+        return self.centres.mean(axis=0), _spread(self.around_centres)
+
+    def standardised(self) -> np.ndarray:
+        values, (mean, spread) = np.vstack([self.clips, self.idle, self.around_centres]), self._moments
+        values -= mean
+        values /= spread
+        return values
+
+    def with_head(self, heads: layers.Dense, logit_count: int, name: str) -> keras.Model:
+        """The whole network, ending in the last of the heads with the standardisation folded in."""
+        (kernel, bias), (mean, spread) = heads.get_weights(), self._moments
+        kernel = kernel[:, -logit_count:] / spread[:, None]
+        head = layers.Dense(logit_count, dtype="float32", name="logits")
+        network = keras.Model(self.embedder.input, head(self.embedder.output), name=name)
+        head.set_weights([kernel, bias[-logit_count:] - mean @ kernel])
+        return network
+
 
 def fit_heads(job: Job) -> list[Fitted]:
     examples, weights = _sample(job)
@@ -49,8 +67,7 @@ def fit_heads(job: Job) -> list[Fitted]:
     unclaimed = np.stack([_unclaimed(job, examples, weights * column, embedded[0]) for column in heard.T], axis=1)
     pretraining = unclaimed.repeat(_DRAWS_PER_CENTRE, axis=0) * _PRETRAINING_WEIGHT / len(embedded[0].around_centres)
     head_weights = np.vstack([_rebalanced(job, examples, weights[:, None] * heard), idle, pretraining])
-    streams = zip(job.recipe.streams, embedded, strict=True)
-    return [_fit(job, stream, examples, embeddings, head_weights) for stream, embeddings in streams]
+    return _fit(job, examples, embedded, head_weights)
 
 
 def _sample(job: Job) -> tuple[Examples, np.ndarray]:
@@ -136,42 +153,54 @@ def _spread(embeddings: np.ndarray) -> np.ndarray:
     return spread + 0.1 * spread.mean()
 
 
-def _fit(job: Job, stream: StreamRecipe, examples: Examples, embedded: _Embedded, weights: np.ndarray) -> Fitted:
-    settings, heads, rng = job.recipe.training, weights.shape[1], np.random.default_rng(job.seed)
-    # Standardised by the pretraining sounds, so that no held-out recording has a say in it.
-    mean, spread = embedded.centres.mean(axis=0), _spread(embedded.around_centres)
-    inputs = np.vstack([embedded.clips, embedded.idle, embedded.around_centres])
-    inputs -= mean
-    inputs /= spread
-    labels = np.pad(job.labels[examples.clip], (0, len(inputs) - len(examples)), constant_values=job.class_count)
-    chances = weights[:, -1] / weights[:, -1].sum()
-    relative = (weights / weights.sum(axis=0) / np.maximum(chances, 1e-30)[:, None]).astype(np.float32)
-    steps = settings.steps_per_epoch or _STEPS_PER_EPOCH
-
+def _heads_model(job: Job, widths: list[int], heads: int) -> tuple[keras.Model, list[layers.Dense]]:
+    """From each stream's embedding to (heads, logits) for each stream, and last for their product."""
+    settings = job.recipe.training
     with float32_policy():
-        # The loss is a mean over the heads, so the penalty is too.
-        penalty = keras.regularizers.L2(settings.l2 / heads)
-        dense = layers.Dense(heads * job.logit_count, kernel_initializer="zeros", kernel_regularizer=penalty)
-        model = keras.Sequential([keras.Input(inputs.shape[1:]), dense, layers.Reshape((heads, job.logit_count))])
-    rate = keras.optimizers.schedules.CosineDecay(settings.learning_rate, steps * settings.epochs)
-    model.compile(keras.optimizers.Adam(rate), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        penalty = keras.regularizers.L2(settings.l2 / heads)  # the loss is a mean over the heads, so this is too
+        inputs = [keras.Input((width,)) for width in widths]
+        denses = [
+            layers.Dense(heads * job.logit_count, kernel_initializer="zeros", kernel_regularizer=penalty)
+            for _ in widths
+        ]
+        alone = [layers.Reshape((heads, job.logit_count))(dense(x)) for dense, x in zip(denses, inputs, strict=True)]
+        model = keras.Model(inputs, [*alone, layers.Add()(alone)])
+    rate = keras.optimizers.schedules.CosineDecay(settings.learning_rate, _steps(job) * settings.epochs)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(rate), [loss] * (len(widths) + 1), [*[_ALONE_WEIGHT] * len(widths), 1])
+    return model, denses
+
+
+def _steps(job: Job) -> int:
+    return job.recipe.training.steps_per_epoch or _STEPS_PER_EPOCH
+
+
+def _fit(job: Job, examples: Examples, embedded: list[_Embedded], weights: np.ndarray) -> list[Fitted]:
+    settings, streams, heads = job.recipe.training, job.recipe.streams, weights.shape[1]
+    inputs = [each.standardised() for each in embedded]
+    labels = np.pad(job.labels[examples.clip], (0, len(weights) - len(examples)), constant_values=job.class_count)
+    chances, rng = weights[:, -1] / weights[:, -1].sum(), np.random.default_rng(job.seed)
+    relative = (weights / weights.sum(axis=0) / np.maximum(chances, 1e-30)[:, None]).astype(np.float32)
+    model, denses = _heads_model(job, [values.shape[1] for values in inputs], heads)
+    outputs = len(streams) + 1
 
     scored = np.flatnonzero(job.is_clean(examples) & (job.folds[examples.clip] >= 0))
-    validation, scored_inputs, history = examples.take(scored), inputs[scored], list[Epoch]()
-    for _ in tqdm(range(settings.epochs), f"{stream.name} head", leave=False, disable=None):
+    validation, epochs = examples.take(scored), []
+    for _ in tqdm(range(settings.epochs), "Heads", leave=False, disable=None):
         model.reset_metrics()
-        for batch in rng.choice(len(inputs), (steps, settings.batch_size), p=chances):
-            loss = model.train_on_batch(inputs[batch], labels[batch, None].repeat(heads, axis=1), relative[batch])
-        kernel, bias = dense.get_weights()
-        logits = (scored_inputs @ kernel + bias).reshape(len(scored), heads, -1)
-        epoch, held_out = validate(
-            job, stream, logits[np.arange(len(scored)), job.folds[validation.clip]], validation, loss
-        )
-        history.append(epoch)
-    log.info("%s: loss %.3f, validation accuracy %.1f%%", stream.name, epoch.loss, 100 * epoch.validation_accuracy)
+        for batch in rng.choice(len(chances), (_steps(job), settings.batch_size), p=chances):
+            targets = labels[batch, None].repeat(heads, axis=1)
+            _, *losses = model.train_on_batch(
+                [x[batch] for x in inputs], [targets] * outputs, [relative[batch]] * outputs
+            )
+        results = []
+        for stream, dense, values, loss in zip(streams, denses, inputs, losses, strict=False):
+            kernel, bias = dense.get_weights()
+            logits = (values @ kernel + bias).reshape(len(values), heads, -1)[scored, job.folds[validation.clip]]
+            results.append(validate(job, stream, logits, validation, loss))
+        epochs.append([epoch for epoch, _ in results])
 
-    kernel, bias = kernel[:, -job.logit_count :] / spread[:, None], bias[-job.logit_count :]
-    head = layers.Dense(job.logit_count, dtype="float32", name="logits")
-    network = keras.Model(embedded.embedder.input, head(embedded.embedder.output), name=stream.name)
-    head.set_weights([kernel, bias - mean @ kernel])
-    return Fitted(network, tuple(history), held_out)
+    networks = [
+        each.with_head(dense, job.logit_count, s.name) for each, dense, s in zip(embedded, denses, streams, strict=True)
+    ]
+    return list(map(Fitted, networks, zip(*epochs, strict=True), [held_out for _, held_out in results]))
