@@ -12,7 +12,7 @@ from twinear.modelfile import read_model
 from twinear.network import open_interpreter
 from twinear.windowing import clip_windows
 from twinear_convert import conversion, gate
-from twinear_convert.quantise import converter_for
+from twinear_convert.quantise import float_graph
 from twinear_train.recipe import load_recipe
 from twinear_train.splits import split_off
 from twinear_train.training import train
@@ -65,7 +65,8 @@ def paper(epochs: int, train_only: bool) -> None:
         batches = clip_windows(classifier.features, samples)
         return [windows.stack(stream.inputs[0]) for windows in batches for stream in classifier.manifest.streams]
 
-    float_networks = [open_interpreter(float_tflite(network)) for network in run.networks.values()]
+    # In the same interpreter, which is quicker than Keras on one thread.
+    float_networks = [open_interpreter(float_graph(network)) for network in run.networks.values()]
 
     def usual_system(samples):
         logits = 0
@@ -100,12 +101,6 @@ def paper(epochs: int, train_only: bool) -> None:
     click.echo(f"\n`twinear classify`, one clip, {size:.0f} MB model: {megabytes:.0f} MB of memory, {wall:.2f} s.")
     click.echo(f"\nESC-10 fold {TEST_FOLD} ({len(test)} clips), after {epochs} epochs on the other folds:")
     click.echo(gate.table(conversion.compare_on(run, read_model(model_file), test)))
-
-
-def float_tflite(network):
-    """The float network in the same interpreter, which is quicker than Keras on one thread."""
-    with converter_for(network) as converter:
-        return converter.convert()
 
 
 def _invoke(interpreter, window):

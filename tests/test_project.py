@@ -10,7 +10,7 @@ import pytest
 from twinear_train.toy_data import write_soundscape
 
 ROOT = Path(__file__).parent.parent
-DESKTOP = {"keras", "tensorflow", "librosa", "scipy", "sklearn", "python_speech_features", "joblib", "tqdm"}
+DESKTOP = {"keras", "tensorflow", "librosa", "scipy", "sklearn", "python_speech_features", "joblib"}
 
 
 def imported_packages(path):

@@ -53,7 +53,11 @@ def quantised_model(run: Run) -> Model:
     training = _examples(run, _some_clips(run, CALIBRATION_WINDOWS, validation=False))
     windows = training.sample(CALIBRATION_WINDOWS, run.plan.seed).read()
     networks = {
-        stream.name: quantise(run.networks[stream.name], network_inputs(windows, stream.inputs, run.normalisation))
+        stream.name: quantise(
+            run.networks[stream.name],
+            network_inputs(windows, stream.inputs, run.normalisation),
+            correct=run.plan.recipe.pretrained,  # the papers' shallow networks gain little, slowly
+        )
         for stream in run.outcome.streams
     }
     model = Model(run.manifest, run.plan.recipe.design(), run.normalisation, networks)

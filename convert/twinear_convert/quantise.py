@@ -10,6 +10,7 @@ import numpy as np
 
 from twinear.errors import TwinearError
 from twinear.quiet import muted_stderr
+from twinear_convert.bias_correction import correct_biases
 from twinear_train.backend import keras
 
 with muted_stderr():
@@ -17,7 +18,7 @@ with muted_stderr():
 
 
 @contextmanager
-def converter_for(network: keras.Model) -> Iterator[Any]:
+def _converter_for(network: keras.Model) -> Iterator[Any]:
     """TensorFlow's converter, with its chatter muted, for the network on one window at a time."""
     if keras.backend.backend() != "tensorflow":
         raise TwinearError("Conversion needs Keras's TensorFlow backend", "Set KERAS_BACKEND=tensorflow")
@@ -29,16 +30,22 @@ def converter_for(network: keras.Model) -> Iterator[Any]:
         yield tf.lite.TFLiteConverter.from_keras_model(single)
 
 
-def quantise(network: keras.Model, calibration: Sequence[np.ndarray]) -> bytes:
+def quantise(network: keras.Model, calibration: Sequence[np.ndarray], *, correct: bool = False) -> bytes:
     """`calibration` holds (windows, frames, columns) for each input; activation ranges are measured on it."""
 
     def windows() -> Iterator[dict[str, np.ndarray]]:
         for window in zip(*calibration, strict=True):
             yield {port.name: values[None] for port, values in zip(network.inputs, window, strict=True)}
 
-    with converter_for(network) as converter:
+    with _converter_for(network) as converter:
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = windows
         converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
         converter.inference_input_type = converter.inference_output_type = tf.int8
+        graph = bytes(converter.convert())
+    return correct_biases(graph, float_graph(network), calibration) if correct else graph
+
+
+def float_graph(network: keras.Model) -> bytes:
+    with _converter_for(network) as converter:
         return bytes(converter.convert())

@@ -101,4 +101,4 @@ class FrontEnd:
         bands, coefficients = self.banks.dct.shape
         octaves = len(self.banks.contrast_starts)
         widths = {"log_mel": bands, "chroma": CHROMA_BINS, "contrast": octaves, "tonnetz": TONNETZ_AXES}
-        return widths.get(group, coefficients)
+        return widths.get(group, int(coefficients))

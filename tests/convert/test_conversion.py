@@ -6,13 +6,15 @@ from ai_edge_litert import schema_py_generated as tflite
 
 import twinear
 from twinear import TwinearError
+from twinear.features import Features
 from twinear.modelfile import read_model
+from twinear.network import Network
 from twinear.windowing import clip_windows
 from twinear_convert import conversion
 from twinear_convert.quantise import quantise
 from twinear_train.dataset import read_dataset
 from twinear_train.recipe import load_recipe
-from twinear_train.toy_data import toy_clip
+from twinear_train.toy_data import CLASSES, toy_clip
 from twinear_train.training import train
 
 
@@ -45,9 +47,26 @@ def test_every_feature_group_keeps_many_int8_steps(paper_model):
         assert len(np.unique(steps[..., columns])) > 60
 
 
+def test_bias_correction_brings_the_logits_closer(toy_run):
+    network, rng = toy_run.networks["lmc"], np.random.default_rng(0)
+    features = Features(toy_run.cache.front_end, toy_run.cache.groups)
+    batches = [next(clip_windows(features, toy_clip(rng.choice(CLASSES), seed, 4))) for seed in range(100, 124)]
+    groups = toy_run.outcome.streams[0].inputs
+    inputs = np.concatenate([toy_run.normalisation.apply(windows, groups[0]) for windows in batches])
+    errors = []
+    for correct in (False, True):
+        graph = quantise(network, [inputs[:84]], correct=correct)
+        int8 = Network(graph, groups, features.front_end, toy_run.normalisation)
+        logits = np.concatenate(list(map(int8, batches)))
+        errors.append(np.abs(logits - network.predict_on_batch(inputs))[84:].mean())
+    assert errors[1] < errors[0]
+
+
 def test_the_gate_stops_a_bad_calibration(toy_run, tmp_path, monkeypatch):
     (out := tmp_path / "model.twinear").write_text("the last good model")
-    monkeypatch.setattr(conversion, "quantise", lambda network, inputs: quantise(network, [x[:9] / 50 for x in inputs]))
+    monkeypatch.setattr(
+        conversion, "quantise", lambda network, inputs, correct: quantise(network, [x[:9] / 50 for x in inputs])
+    )
     with pytest.raises(TwinearError, match="No model was written"):
         conversion.convert(toy_run, out)
     assert out.read_text() == "the last good model"

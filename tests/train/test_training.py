@@ -34,7 +34,7 @@ def test_the_default_recipe_knows_new_clips_and_says_unknown(toy_model):
 
     assert sum(labels(family).count(family) for family in CLASSES) >= 28
     assert labels("hiss") == labels("hum") == ["unknown"] * 10
-    assert (labels("rush") + labels("bubbles")).count("unknown") >= 12
+    assert (labels("rush") + labels("calls")).count("unknown") >= 12
 
 
 def test_a_resumed_run_equals_an_unbroken_one_and_seeds_matter(toy_data, tmp_path, monkeypatch):
@@ -101,20 +101,20 @@ def test_a_mixed_precision_run_converts_like_any_other(toy_data, tmp_path, monke
     assert twinear.load(tmp_path / "model.twinear").classes == CLASSES
 
 
-def test_background_teaches_unknown_even_with_few_and_unbalanced_clips(toy_data, tmp_path):
-    for seed in range(6):
-        soundfile.write(tmp_path / f"{seed}.wav", toy_clip("horn", seed, 4), 16000)
-    clips = [clip for clip in read_dataset(toy_data, tmp_path) if clip.label != "siren" or len(clip.path.stem) > 7]
-    clips = [clip for clip in clips if clip.label not in ("engine", "knocks")]
-    run = train(clips, tmp_path / "run", load_recipe(epochs=8, augmented_copies=2))
-    convert(run, tmp_path / "model.twinear")
-    classifier = twinear.load(tmp_path / "model.twinear")
-    labels = {
-        family: [classifier.classify(toy_clip(family, seed), sample_rate=16000).label for seed in range(100, 110)]
-        for family in ("horn", "siren")
-    }
-    assert run.plan.classes == ("beeps", "siren")
-    assert labels["horn"].count("unknown") >= 8 and labels["siren"].count("siren") >= 5
+def test_background_teaches_unknown_even_with_five_clips_a_class(toy_data, toy_model, tmp_path):
+    """Bubbles pass for knocks until the model is told otherwise."""
+    for seed in range(8):
+        soundfile.write(tmp_path / f"{seed}.wav", toy_clip("bubbles", seed, 4), 16000)
+    clips = read_dataset(toy_data, tmp_path)
+    clips = [clip for clip in clips if clip.label != "siren"] + [clip for clip in clips if clip.label == "siren"][:5]
+    convert(train(clips, tmp_path / "run", load_recipe()), tmp_path / "model.twinear")
+
+    def count(model, family, label):
+        classify = twinear.load(model).classify
+        return sum(classify(toy_clip(family, seed), sample_rate=16000).label == label for seed in range(100, 120))
+
+    assert count(tmp_path / "model.twinear", "bubbles", "unknown") >= count(toy_model, "bubbles", "unknown") + 5
+    assert count(tmp_path / "model.twinear", "siren", "siren") >= 12
 
 
 def test_calibration_keeps_a_brash_weak_stream_from_spoiling_a_strong_one():

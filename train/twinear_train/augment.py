@@ -27,7 +27,7 @@ def altered(rng: Rng, sound: np.ndarray, length: int, rate: int, backgrounds: Se
     excerpt = acoustics.colour(rng, excerpt, rate, depth_db=rng.uniform(1, 5), room=rng.random() < 0.35)
     if rng.random() < 0.7:
         noises = backgrounds if backgrounds and rng.random() < 0.5 else _generated_noises(rate)
-        noise = acoustics.excerpt(rng, noises[rng.integers(len(noises))], length)
+        noise = acoustics.excerpt(rng, noises[int(rng.integers(len(noises)))], length)
         excerpt = acoustics.add_noise(excerpt, noise, rng.uniform(5, 30))
     return np.clip(excerpt * np.float32(10 ** (rng.uniform(-30, 6) / 20)), -1, 1)
 

@@ -21,7 +21,7 @@ _STEPS_PER_EPOCH = 40
 _IDLE_WINDOWS = 400
 _DRAWS_PER_CENTRE = 4
 # Weights of the examples of `other`, where each class weighs 1.
-_IDLE_WEIGHT, _PRETRAINING_WEIGHT = 0.5, 3.0
+_IDLE_WEIGHT, _PRETRAINING_WEIGHT, _BACKGROUND_WEIGHT = 0.5, 3.0, 2.0
 _CLAIM_QUANTILE = 0.3
 # The heads learn to be right together, which lets each mend the other's mistakes, and a little to be right alone.
 _ALONE_WEIGHT = 0.1
@@ -84,6 +84,7 @@ def _rebalanced(job: Job, examples: Examples, weights: np.ndarray) -> np.ndarray
     """Gives each class the weight 1 again in every head, whatever its fold took away."""
     labels, totals = job.labels[examples.clip], np.zeros((job.logit_count, weights.shape[1]))
     np.add.at(totals, labels, weights)
+    totals[job.class_count] /= _BACKGROUND_WEIGHT
     return weights / np.maximum(totals, 1e-30)[labels]
 
 

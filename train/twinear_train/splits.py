@@ -38,7 +38,7 @@ def assign_folds(clips: Sequence[Clip], count: int, seed: int) -> np.ndarray:
     # Recordings of several classes are the hardest to place, so they go first.
     for indices in sorted(recordings, key=lambda indices: -len({clips[index].label for index in indices})):
         labels = Counter(clips[index].label for index in indices)
-        crowding = sum(class_sizes[label] / max(1, class_sizes[label].sum()) for label in labels)
+        crowding = np.sum([class_sizes[label] / max(1, class_sizes[label].sum()) for label in labels], axis=0)
         # Fold 0 is the validation set, so it takes a class's second recording: never its only one.
         needs_some = sum(class_sizes[label].sum() > 0 and class_sizes[label][0] == 0 for label in labels)
         is_first = any(class_sizes[label].sum() == 0 for label in labels)

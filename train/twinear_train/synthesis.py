@@ -112,7 +112,7 @@ def engine(rng: Rng, length: int, rate: int) -> np.ndarray:
     strengths = np.exp(rng.uniform(0, 0.6) * rng.standard_normal(rng.integers(1, 7)))
     pulses = np.exp(-(cycles % 1) * log_uniform(rng, 2, 25)) * strengths[cycles.astype(int) % len(strengths)]
     thump = _resonant(rng, pulses - pulses.mean(), rate, 40, 500, 3)
-    clatter = _resonant(rng, pulses * rng.standard_normal(length), rate, 200, 7000, rng.integers(3, 12))
+    clatter = _resonant(rng, pulses * rng.standard_normal(length), rate, 200, 7000, int(rng.integers(3, 12)))
     return unit_rms(thump * log_uniform(rng, 0.1, 8) + clatter)
 
 
@@ -191,7 +191,7 @@ def chirps(rng: Rng, length: int, rate: int) -> np.ndarray:
     depth = log_uniform(rng, 0.01, 0.3)
 
     def note() -> np.ndarray:
-        pitch = np.minimum(pitch_hz * np.exp(depth * wander(rng, size, rng.integers(0, 8))), 0.48 * rate)
+        pitch = np.minimum(pitch_hz * np.exp(depth * wander(rng, size, int(rng.integers(0, 8)))), 0.48 * rate)
         return _harmonics(rng, pitch, rate, 3) * _swell(rng, size)
 
     song = [note() for _ in range(rng.integers(1, 5))]

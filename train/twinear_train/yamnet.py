@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 from ai_edge_litert.interpreter import Interpreter
 
 from twinear.errors import TwinearError
 from twinear.quiet import muted_stderr
+from twinear_train.graphs import ending_at
 
 SHA256 = "10c95ea3eb9a7bb4cb8bddf6feb023250381008177ac162ce169694d05c317de"
 WINDOW_SAMPLES = 15_600
@@ -51,29 +51,21 @@ def convolution_weights(path: Path, count: int) -> list[tuple[np.ndarray, np.nda
 
 def embedding_interpreter(path: Path) -> Interpreter:
     """YAMNet from samples to its 1,024-wide embedding."""
-    model = read_yamnet(path)
-    graph = model.subgraphs[0]
-    graph.outputs = [EMBEDDING_TENSOR]
-    graph.operators = graph.operators[: 1 + [op.outputs[0] for op in graph.operators].index(EMBEDDING_TENSOR)]
-    return _interpreter(model)
+    return _interpreter(ending_at(read_yamnet(path), EMBEDDING_TENSOR))
 
 
 def layers_interpreter(path: Path, convolutions: int, shape: Sequence[int]) -> Interpreter:
     """YAMNet from log-mel of `shape` (batch, frames, 64, 1) to the output of its first convolutions."""
     model = read_yamnet(path)
     graph = model.subgraphs[0]
-    graph.operators = graph.operators[_FIRST_CONVOLUTION:][:convolutions]
+    graph.operators = graph.operators[_FIRST_CONVOLUTION:]
     graph.inputs = [graph.operators[0].inputs[0]]
-    graph.outputs = [graph.operators[-1].outputs[0]]
-    return _interpreter(model, shape)
+    return _interpreter(ending_at(model, graph.operators[convolutions - 1].outputs[0]), shape)
 
 
-def _interpreter(model: Any, input_shape: Sequence[int] | None = None) -> Interpreter:
-    model.signatureDefs = None
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+def _interpreter(content: bytes, input_shape: Sequence[int] | None = None) -> Interpreter:
     with muted_stderr():
-        interpreter = Interpreter(model_content=bytes(builder.Output()), num_threads=1)
+        interpreter = Interpreter(model_content=content, num_threads=1)
         if input_shape is not None:
             interpreter.resize_tensor_input(interpreter.get_input_details()[0]["index"], input_shape)
         interpreter.allocate_tensors()

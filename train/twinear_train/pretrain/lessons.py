@@ -111,7 +111,7 @@ def teach(lesson: Lesson, steps: int, checkpoint: Path) -> None:
 def _recoloured(rng: Rng, log_mel: np.ndarray, floor: float) -> np.ndarray:
     """Tilts each window's spectrum, and moves some of them by up to three bands."""
     count, _, bands = log_mel.shape
-    shifts = rng.integers(-3, 4, count) * (rng.random(count) < 0.4)
+    shifts = np.multiply(rng.integers(-3, 4, count), rng.random(count) < 0.4)
     for shift in np.unique(shifts[shifts != 0]):
         log_mel[shifts == shift] = log_mel[shifts == shift][..., np.clip(np.arange(bands) + shift, 0, bands - 1)]
     ripples = np.cos(np.outer(np.arange(5), np.linspace(0, np.pi, bands)))
