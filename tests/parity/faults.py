@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
 from twinear.frontend import FrontEnd
+from twinear_train.graphs import packed
 
 
 def shifted_filter_bank(model):
@@ -40,12 +40,6 @@ def wrong_temperature(model):
     first, *others = model.manifest.streams
     streams = (replace(first, temperature=first.temperature * 4), *others)
     return replace(model, manifest=replace(model.manifest, streams=streams))
-
-
-def packed(network):
-    builder = flatbuffers.Builder()
-    builder.Finish(network.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
 
 
 STAGE_OF_FAULT = {

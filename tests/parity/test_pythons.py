@@ -25,6 +25,16 @@ def test_the_device_tests_pass(system, tmp_path):
     assert check.returncode == 0, f"systems.toml lacks a dependency: {check.stdout}"
 
     run(*pip, "install", "--no-compile", "pytest", "hypothesis")
-    command = [device, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'files'}", "tests/edge"]
+    command = [
+        device,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "-p",
+        "no:cacheprovider",
+        f"--basetemp={tmp_path / 'files'}",
+        "tests/edge",
+    ]
     tests = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert tests.returncode == 0, tests.stdout[-5000:]
