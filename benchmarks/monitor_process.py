@@ -105,7 +105,7 @@ def _resident_together(*pids: int) -> float:
 
 def day(model: str, scene: np.ndarray, hours: float) -> None:
     """The same five minutes again and again, so each round must give the first's events at the same offsets."""
-    rate, period = 44_100, 300  # a rate that needs resampling by an awkward ratio
+    rate, period = 22_050, 300  # a rate that needs resampling by an awkward ratio
     sound = np.interp(np.arange(len(scene) * rate // RATE) * RATE / rate, np.arange(len(scene)), scene)
     content = pcm(np.concatenate([sound, np.random.default_rng(0).normal(0, 0.001, period * rate - len(sound))]))
     rounds, resident = round(hours * 3600 / period), []

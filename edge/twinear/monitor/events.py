@@ -14,6 +14,8 @@ from twinear.monitor.levels import Energy
 from twinear.monitor.settings import EventSettings
 from twinear.results import Decision
 
+# The lowest that raised no stray event in soundscapes of urban fold 3. Averaging windows, or asking for two in a row,
+# only added delay at the same rate of false alarms.
 DEFAULT_THRESHOLD = 0.9
 _EDGE_RANGE = 1e-3  # a frame 30 dB under the window's loudest is never part of the sound
 
