@@ -63,6 +63,11 @@ def _keras(run: "Run", windows: Windows) -> tuple[np.ndarray, np.ndarray]:
 
     streams = run.outcome.streams
     inputs = {stream.name: network_inputs(windows, stream.inputs, run.normalisation) for stream in streams}
-    logits = np.stack([predict_batch(run.networks[name], values) for name, values in inputs.items()], axis=1)
+
+    def predict(name: str, window: int) -> np.ndarray:
+        """One at a time, since TensorFlow traces the network anew for other batch sizes."""
+        return predict_batch(run.networks[name], [values[window : window + 1] for values in inputs[name]])[0]
+
+    logits = np.array([[predict(name, window) for name in inputs] for window in range(len(windows))])
     clip = WindowLogits(logits, windows.frame_power.max(axis=1, keepdims=True), np.zeros(len(logits), int))
     return logits, clip.scores(streams, len(run.plan.classes))[FUSED][0]
