@@ -27,7 +27,8 @@ $(DEVICE_VENV)/installed: pyproject.toml constraints.txt
 
 demo: $(DEVICE_VENV)/installed ## Classify a generated soundscape, or FILE=..., and draw build/demo.png
 	@[ -n "$$FILE" ] || $(DEVICE_VENV)/bin/python -m twinear_train.toy_data soundscape build/soundscape.wav
-	$(DEVICE_VENV)/bin/twinear classify --plot build/demo.png -- "$${FILE:-build/soundscape.wav}"
+	$(DEVICE_VENV)/bin/twinear classify -- "$${FILE:-build/soundscape.wav}"
+	$(DEVICE_VENV)/bin/twinear detect --plot build/demo.png -- "$${FILE:-build/soundscape.wav}"
 	@echo "Drew build/demo.png"
 
 test: $(VENV)/installed ## Run the tests; those on real audio need TWINEAR_SHARED (docs/data.md)

@@ -11,7 +11,7 @@ from twinear_train.scoring import FUSED, WindowLogits, answer, best_class, log_l
 UNKNOWN_COST = 0.04  # share of the right answers that may become `unknown`; new places lose more
 _TEMPERATURES = np.geomspace(0.25, 16, 25).round(3).tolist()
 _DISCOUNTS = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
-_OTHER_BIASES = np.arange(4, -4.01, -0.125)
+_OTHER_BIASES = np.arange(4, -1.51, -0.125)
 _PRIOR_CLIPS = 5  # a few clips that are all right must not make a stream certain of everything
 
 
@@ -37,6 +37,7 @@ def calibrate(held_out: WindowLogits, labels: np.ndarray, streams: Sequence[Stre
         fitted = [replace(stream, other_bias=float(bias)) for stream in fitted]
         scores = fused(fitted)
         right = best_class(scores) == labels
-        if np.sum(right & (answer(scores) != labels)) <= UNKNOWN_COST * right.sum():
+        allowed = max(0, UNKNOWN_COST * right.sum() - 1)  # one fewer, since few clips say little
+        if np.sum(right & (answer(scores) != labels)) <= allowed:
             break
     return tuple(fitted)

@@ -17,7 +17,7 @@ from twinear_train.dataset import Clip
 from twinear_train.feature_cache import Cached, FeatureCache
 
 log = logging.getLogger(__name__)
-_USUAL_CLASS_CLIPS = 100  # classes of about this size get a recipe's `augmented_copies`
+_USUAL_CLASS_CLIPS = 200  # classes of about this size get a recipe's `augmented_copies`
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,8 @@ _IDLE_WINDOWS = 400
 _DRAWS_PER_CENTRE = 4
 # Weights of the examples of `other`, where each class weighs 1.
 _IDLE_WEIGHT, _PRETRAINING_WEIGHT, _BACKGROUND_WEIGHT = 0.5, 3.0, 2.0
-_CLAIM_QUANTILE = 0.3
+# Shares of a class's windows whose nearest kin is no nearer than a centre that the class claims.
+_CLAIM_RECORDED, _CLAIM_SYNTHETIC = 0.7, 0.15
 # The heads learn to be right together, which lets each mend the other's mistakes, and a little to be right alone.
 _ALONE_WEIGHT = 0.1
 
@@ -123,7 +124,8 @@ def _embed(job: Job, examples: Examples) -> list[_Embedded]:
 def _unclaimed(job: Job, examples: Examples, weights: np.ndarray, embedded: _Embedded) -> np.ndarray:
     """Which pretraining centres are none of the user's classes.
 
-    A class claims a centre that is as close to it as its own recordings often are to each other.
+    A class claims a centre that is as close to it as its own recordings often are to each other. A synthetic
+    siren never comes as close as a real one, so synthetic centres are claimed from further away.
     """
     rng, origin, spread = (
         np.random.default_rng(job.seed),
@@ -136,6 +138,7 @@ def _unclaimed(job: Job, examples: Examples, weights: np.ndarray, embedded: _Emb
         return offsets / np.linalg.norm(offsets, axis=1, keepdims=True)
 
     centres, free = directions(embedded.centres), np.ones(len(embedded.centres), bool)
+    claims = np.where(backbones.shipped_arrays()["other_synthetic"], _CLAIM_SYNTHETIC, _CLAIM_RECORDED)
     for label in range(job.class_count):
         chances = weights * (job.labels[examples.clip] == label) * job.is_clean(examples)
         if not chances.any():
@@ -144,7 +147,7 @@ def _unclaimed(job: Job, examples: Examples, weights: np.ndarray, embedded: _Emb
         own, recordings = directions(embedded.clips[chosen]), job.recordings[examples.clip[chosen]]
         kinship = np.where(recordings[:, None] != recordings, own @ own.T, -1).max(axis=1)
         if kinship.max() > -1:
-            free &= (centres @ own.T).max(axis=1) < np.quantile(kinship, 1 - _CLAIM_QUANTILE)
+            free &= (centres @ own.T).max(axis=1) < np.quantile(kinship, claims)
     return free
 
 
@@ -188,14 +191,15 @@ def _fit(job: Job, examples: Examples, embedded: list[_Embedded], weights: np.nd
     scored = np.flatnonzero(job.is_clean(examples) & (job.folds[examples.clip] >= 0))
     validation, epochs = examples.take(scored), []
     for _ in tqdm(range(settings.epochs), "Heads", leave=False, disable=None):
-        model.reset_metrics()
+        losses = np.zeros(len(streams))
         for batch in rng.choice(len(chances), (_steps(job), settings.batch_size), p=chances):
             targets = labels[batch, None].repeat(heads, axis=1)
-            _, *losses = model.train_on_batch(
+            _, *alone, _ = model.train_on_batch(
                 [x[batch] for x in inputs], [targets] * outputs, [relative[batch]] * outputs
             )
+            losses += np.divide(alone, _steps(job))
         results = []
-        for stream, dense, values, loss in zip(streams, denses, inputs, losses, strict=False):
+        for stream, dense, values, loss in zip(streams, denses, inputs, losses, strict=True):
             kernel, bias = dense.get_weights()
             logits = (values @ kernel + bias).reshape(len(values), heads, -1)[scored, job.folds[validation.clip]]
             results.append(validate(job, stream, logits, validation, loss))

@@ -103,7 +103,6 @@ def teach(lesson: Lesson, steps: int, checkpoint: Path) -> None:
             loss = student.train_on_batch(*lesson.batch(np.random.default_rng(step)))
             if (step + 1) % _STEPS_BETWEEN_SAVES == 0 or step + 1 == steps:
                 progress.set_postfix_str(f"loss {loss:.4f}")
-                student.reset_metrics()
                 with atomic_path(checkpoint) as partial:
                     student.save_weights(partial)
 
