@@ -1,5 +1,3 @@
-import logging
-
 import click
 
 from benchmarks.accuracy import accuracy
@@ -10,14 +8,14 @@ from benchmarks.reproduce import reproduce
 from benchmarks.scale import scale
 from benchmarks.ship import ship
 from benchmarks.speed import speed
+from twinear.cli import log_progress
 
 
 @click.group(commands=[speed, paper, accuracy, scale, monitor, arm, reproduce, ship], invoke_without_command=True)
 @click.pass_context
 def main(context: click.Context) -> None:
     """Measurements for the docs, as Markdown tables. With no command: speed, then paper."""
-    logging.getLogger("twinear_train").addHandler(logging.StreamHandler())
-    logging.getLogger("twinear_train").setLevel(logging.INFO)
+    log_progress()
     if context.invoked_subcommand is None:
         context.invoke(speed)
         context.invoke(paper)

@@ -1,5 +1,6 @@
 """Keras's start-up: quiet, and in mixed precision where there is a GPU."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 with muted_stderr():
     import keras
     from keras import layers, ops
+logging.getLogger("tensorflow").setLevel(logging.ERROR)  # it warns of retracing whenever a run has many networks
 
 __all__ = ["float32_policy", "keras", "layers", "ops", "prepare"]
 

@@ -15,7 +15,8 @@ from twinear_train import synthesis
 
 RATE = 16_000
 CLASSES = ("beeps", "engine", "knocks", "siren")
-_SOUNDSCAPE = (("siren", 2, 4), ("horn", 8, 2), ("bangs", 12, 1.5), ("engine", 15.5, 4))  # start and seconds
+# Family, seed, start and seconds. The seeds were picked to sound like a street: this is a demo, not a test.
+_SOUNDSCAPE = (("siren", 24, 1, 4), ("horn", 5, 7.5, 2), ("bangs", 33, 12, 1.5), ("engine", 14, 16, 4))
 _SOUNDSCAPE_SECONDS = 21
 
 
@@ -31,11 +32,10 @@ def write_clips(folder: Path, per_class: int = 20, first_seed: int = 0) -> None:
             _write(folder / label / f"{label}-{seed}.wav", toy_clip(label, seed))
 
 
-def write_soundscape(path: Path, seed: int = 0) -> None:
-    rng = np.random.default_rng(seed)
-    sound = 0.001 * synthesis.hiss(rng, _SOUNDSCAPE_SECONDS * RATE, RATE)
-    for label, start, seconds in _SOUNDSCAPE:
-        event = synthesis.FAMILIES[label](rng, int(seconds * RATE), RATE)
+def write_soundscape(path: Path) -> None:
+    sound = 0.001 * synthesis.hiss(np.random.default_rng(0), _SOUNDSCAPE_SECONDS * RATE, RATE)
+    for label, seed, start, seconds in _SOUNDSCAPE:
+        event = synthesis.FAMILIES[label](np.random.default_rng(seed), int(seconds * RATE), RATE)
         sound[int(start * RATE) :][: len(event)] += 0.04 * event
     _write(path, sound.clip(-1, 1))
 
@@ -53,7 +53,7 @@ def main(kind: str, out: Path) -> None:
         write_clips(out)
     else:
         write_soundscape(out)
-        click.echo("Generated " + ", ".join(f"{label} at {start} s" for label, start, _ in _SOUNDSCAPE))
+        click.echo("Generated " + ", ".join(f"{label} at {start} s" for label, _, start, _ in _SOUNDSCAPE))
 
 
 if __name__ == "__main__":

@@ -80,6 +80,11 @@ class _Twinear(click.Group):
 @click.version_option(package_name="twinear")
 def main() -> None:
     """Turn a folder of labelled recordings into a sound monitor."""
+    log_progress()
+
+
+def log_progress() -> None:
+    """Sends twinear's own messages, and only those, to standard error."""
     for package in ("twinear", "twinear_train", "twinear_convert"):
         logger = logging.getLogger(package)
         logger.handlers, logger.propagate = [logging.StreamHandler(sys.stderr)], False
