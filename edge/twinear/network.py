@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +24,9 @@ def interpreter_package() -> str:
 
 
 def open_interpreter(content: bytes, threads: int = 1) -> Any:
-    module = importlib.import_module(f"{interpreter_package()}.interpreter")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # LiteRT's notice about Python 3.10, JetPack 6's only one
+        module = importlib.import_module(f"{interpreter_package()}.interpreter")
     with muted_stderr():
         interpreter = module.Interpreter(model_content=content, num_threads=threads)
         sizes = [tensor["shape"].prod(dtype=float) for tensor in interpreter.get_tensor_details()]
