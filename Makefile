@@ -2,8 +2,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEVICE_VENV ?= .venv-device
-RUN ?= runs/$(if $(DATA),latest,generated)
-MODEL_OUT ?= $(if $(DATA),model.twinear,build/generated.twinear)
+# With neither DATA nor RUN, train and convert work on a generated set, inside build/.
+GENERATED := $(if $(value DATA)$(value RUN),,yes)
+RUN ?= $(if $(GENERATED),build/generated-run,runs/latest)
+MODEL_OUT ?= $(if $(GENERATED),build/generated.twinear,model.twinear)
 
 BIN := $(VENV)/bin
 # A user's path reaches the shell as a variable, so that it stays a path whatever it holds.
@@ -39,12 +41,12 @@ lint: $(VENV)/installed ## Run ruff and mypy
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-train: $(VENV)/installed ## Train on DATA=... into RUN, with optional RECIPE= and BACKBONE=
+train: $(VENV)/installed ## Train on DATA=... into RUN, with optional RECIPE=, BACKBONE= and OVERWRITE=yes
 	@[ -n "$$DATA" ] || $(BIN)/python -m twinear_train.toy_data clips build/generated
-	$(BIN)/twinear train "$${DATA:-build/generated}" --out "$$RUN" $(if $(DATA),,--overwrite) \
+	$(BIN)/twinear train "$${DATA:-build/generated}" --out "$$RUN" $(if $(GENERATED)$(filter yes,$(OVERWRITE)),--overwrite) \
 		$${RECIPE:+--recipe "$$RECIPE"} $${BACKBONE:+--backbone "$$BACKBONE"}
 
-convert: train ## Train on DATA=..., or on a small generated set, and write the int8 model MODEL_OUT
+convert: $(VENV)/installed $(if $(DATA)$(GENERATED),train) ## Write MODEL_OUT from DATA=..., from RUN=..., or from a generated set
 	$(BIN)/twinear convert "$$RUN" --out "$$MODEL_OUT"
 
 parity: $(VENV)/installed ## Compare emulated ARM boards with the desktop, with optional MODEL= and DATA=
