@@ -77,6 +77,13 @@ def _peer_hits(peer, clips, condition="as recorded"):
     return [peer.classes[index] == clip.label for index, clip in zip(best, clips, strict=True)]
 
 
+def _root_peer_hits(training, test):
+    """The best of seven heads on the urban test folds, so chosen in the peer's favour."""
+    peer = Peer().fit(np.sqrt(_embeddings(training)), [clip.label for clip in training])
+    best = peer.scores(np.sqrt(_embeddings(test))).argmax(axis=1)
+    return [peer.classes[index] == clip.label for index, clip in zip(best, test, strict=True)]
+
+
 def _results(classifier, clips, condition="as recorded"):
     return [classifier.classify(heard_as(clip, condition), sample_rate=RATE) for clip in clips]
 
@@ -103,14 +110,18 @@ def _protocol():
         ("esc10-backbone", esc_clips(), tuple("12345"), yamnet_file()),
     ):
         scored = evaluation.cross_validate(clips, load_recipe(), WORK / name, folds=folds, yamnet_file=backbone)
-        summary, hits = metrics.summarise(scored), []
+        summary, hits, root_hits = metrics.summarise(scored), [], []
         for fold in folds:
-            hits += _peer_hits(_peer(split_off(clips, fold)[0]), [clip for clip in scored.clips if clip.fold == fold])
+            training, test = split_off(clips, fold)[0], [clip for clip in scored.clips if clip.fold == fold]
+            hits += _peer_hits(_peer(training), test)
+            root_hits += _root_peer_hits(training, test)
         int8, same = summary["accuracy"]["int8"], f"{summary['same_label']:.1%}"
-        rows.append((name, len(hits), metrics.percent(int8["fused"]), _share(hits, scored.clips)))
+        rows.append(
+            (name, len(hits), metrics.percent(int8["fused"]), _share(hits, scored.clips), f"{np.mean(root_hits):.1%}")
+        )
         values = [*int8.values(), summary["accuracy"]["float"]["fused"]]
         details.append((name, *(f"{share['value']:.1%}" for share in values), same))
-    print_table("Accuracy in int8", ("data and recipe", "clips", "twinear", PEER), rows)
+    print_table("Accuracy in int8", ("data and recipe", "clips", "twinear", PEER, "the same on square roots"), rows)
     header = ("data and recipe", "lmc", "mc", "average", "fused", "fused, float", "same label")
     print_table("Streams, fusion and quantisation", header, details)
 

@@ -78,9 +78,11 @@ def test_nothing_is_overwritten_unasked(cli, toy_data, tmp_path):
 def test_unreadable_files_are_listed_and_features_are_cached(cli, toy_data, tmp_path, monkeypatch):
     data = shutil.copytree(toy_data, tmp_path / "data")
     (data / "siren/junk.wav").write_text("junk")
+    (data / "empty").mkdir()
     soundfile.write(data / "siren/silent.wav", np.zeros(999), 16000)
     result = cli("train", data, "--out", tmp_path / "run", *QUICK)
     assert "junk.wav: not audio" in result.stderr and "silent.wav: it holds only silence" in result.stderr
+    assert "empty, so it is not a class" in result.stderr
     assert len(load_run(tmp_path / "run").plan.clips) == 48
 
     (data / "siren/junk.wav").unlink()
@@ -123,7 +125,10 @@ def test_calibration_keeps_a_brash_weak_stream_from_spoiling_a_strong_one():
     logits = rng.normal(0, 1, (2000, 2, 6)) + np.eye(6)[labels][:, None] * np.array([[2.5], [0.5]])
     held_out = WindowLogits(logits * np.array([[2], [12]]), np.ones((2000, 1)), np.arange(2000))
     plain = [StreamInfo(name, (("log_mel",),)) for name in ("strong", "weak")]
-    before, after = held_out.scores(plain, 5), held_out.scores(fitted := calibrate(held_out, labels, plain), 5)
+    before, after = (
+        held_out.scores(plain, 5),
+        held_out.scores(fitted := calibrate(held_out, labels, held_out.clip, plain), 5),
+    )
     assert accuracy(before["fused"], labels) < accuracy(before["strong"], labels) - 0.2
     assert accuracy(after["fused"], labels) > accuracy(before["strong"], labels) - 0.01
     assert fitted[1].discount > fitted[0].discount and fitted[1].temperature > fitted[0].temperature

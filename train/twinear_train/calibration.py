@@ -6,17 +6,20 @@ from dataclasses import replace
 import numpy as np
 
 from twinear.manifest import StreamInfo
+from twinear_train.metrics import proportion
 from twinear_train.scoring import FUSED, WindowLogits, answer, best_class, log_loss
 
-UNKNOWN_COST = 0.04  # share of the right answers that may become `unknown`; new places lose more
+UNKNOWN_COST = 0.1  # the share of right answers that may become `unknown`
 _TEMPERATURES = np.geomspace(0.25, 16, 25).round(3).tolist()
 _DISCOUNTS = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.35, 0.5, 0.7, 0.9)
-_OTHER_BIASES = np.arange(4, -1.51, -0.125)
+_OTHER_BIASES = np.arange(1, -1.51, -0.125)  # a larger one would overrule what the heads have learned
 _PRIOR_CLIPS = 5  # a few clips that are all right must not make a stream certain of everything
 
 
-def calibrate(held_out: WindowLogits, labels: np.ndarray, streams: Sequence[StreamInfo]) -> tuple[StreamInfo, ...]:
-    """`labels` is for `held_out.clips`; the logits end with one for `other`."""
+def calibrate(
+    held_out: WindowLogits, labels: np.ndarray, recordings: np.ndarray, streams: Sequence[StreamInfo]
+) -> tuple[StreamInfo, ...]:
+    """`labels` and `recordings` are for `held_out.clips`; the logits end with one for `other`."""
     class_count, fitted = held_out.logits.shape[-1] - 1, list(streams)
 
     def fused(candidates: Sequence[StreamInfo]) -> np.ndarray:
@@ -37,7 +40,7 @@ def calibrate(held_out: WindowLogits, labels: np.ndarray, streams: Sequence[Stre
         fitted = [replace(stream, other_bias=float(bias)) for stream in fitted]
         scores = fused(fitted)
         right = best_class(scores) == labels
-        allowed = max(0, UNKNOWN_COST * right.sum() - 1)  # one fewer, since few clips say little
-        if np.sum(right & (answer(scores) != labels)) <= allowed:
+        lost = proportion((answer(scores) != labels)[right], recordings[right], z=1)
+        if lost is None or lost["value"] == 0 or lost["high"] <= UNKNOWN_COST:  # a standard error to spare
             break
     return tuple(fitted)

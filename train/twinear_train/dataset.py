@@ -1,5 +1,6 @@
 """Labelled clips, from a folder per class, a CSV, UrbanSound8K or ESC-50."""
 
+import logging
 import re
 import unicodedata
 from collections import Counter
@@ -8,9 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from twinear.audio import expand_paths, find_audio, is_hidden
-from twinear.errors import TwinearError
+from twinear.errors import TwinearError, printable
 from twinear.manifest import UNKNOWN
 from twinear_train.label_table import read_label_table
+
+log = logging.getLogger(__name__)
 
 _BACKGROUND_LABELS = (UNKNOWN, "background", "_background_noise_")
 _KNOWN_TABLES = ("metadata/UrbanSound8K.csv", "meta/esc50.csv")
@@ -82,6 +85,8 @@ def _from_class_folders(data: Path) -> list[Clip]:
         clips.append(Clip(str(path), folder, ""))
     if not clips:
         raise TwinearError(f"There is no audio in {data}", "Put each class's files in a folder of its name")
+    for name in sorted({folder.name for folder in _class_folders(data)} - {clip.label for clip in clips}):
+        log.warning("There is no audio in %s, so it is not a class", printable(str(data / name)))
     return clips
 
 

@@ -130,11 +130,13 @@ def augmented_files(cache: FeatureCache, clips: Sequence[Clip], copies: int, see
     return cache.augmented([clip.path for clip in clips], counts, seed, noise)
 
 
-def balanced_weights(examples: Examples, labels: np.ndarray) -> np.ndarray:
-    """Training weights that sum to 1 for each class. `labels` is by clip.
+def balanced_weights(examples: Examples, labels: np.ndarray, worth: np.ndarray | None = None) -> np.ndarray:
+    """Training weights that sum to 1 for each class. `labels` and `worth` are by clip.
 
     Quiet windows count for little, and a file by the root of its length, so one long recording cannot rule.
     """
     weights = examples.shares() * np.sqrt(np.bincount(examples.file))[examples.file]
+    if worth is not None:
+        weights *= worth[examples.clip]
     weights *= examples.loudest[:, 0] >= SILENCE_POWER
     return weights / np.maximum(np.bincount(labels[examples.clip], weights), 1e-30)[labels[examples.clip]]

@@ -17,7 +17,7 @@ from twinear_train.examples import Examples, balanced_weights
 from twinear_train.job import Fitted, Job, network_inputs, predict_batch, validate
 
 MAX_WINDOWS = 120_000  # embeddings held in memory; larger data is sampled
-_STEPS_PER_EPOCH = 40
+_STEPS_PER_EPOCH = 100
 _IDLE_WINDOWS = 400
 _DRAWS_PER_CENTRE = 4
 # Weights of the examples of `other`, where each class weighs 1.
@@ -73,7 +73,9 @@ def fit_heads(job: Job) -> list[Fitted]:
 
 def _sample(job: Job) -> tuple[Examples, np.ndarray]:
     """Beyond MAX_WINDOWS, keeps each window by a chance in proportion to its weight."""
-    weights = balanced_weights(job.examples, job.labels)
+    _, members, sizes = np.unique(job.recordings, return_inverse=True, return_counts=True)
+    # Ninety clips of one recording teach less than ninety recordings do.
+    weights = balanced_weights(job.examples, job.labels, sizes[members] ** -0.5)
     if len(weights) <= MAX_WINDOWS:
         return job.examples, weights
     chances = np.minimum(1, weights * MAX_WINDOWS / weights.sum())

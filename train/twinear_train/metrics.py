@@ -11,7 +11,6 @@ from twinear_train.dataset import Clip
 from twinear_train.scoring import AVERAGE, FUSED, answer, best_class
 
 FORMAT, VERSION = "twinear-evaluation", 1
-_Z = 1.96
 _CALIBRATION_BINS = 10
 _WORST_MISTAKES = 12
 
@@ -27,16 +26,16 @@ class Scored:
     notes: tuple[str, ...] = ()
 
 
-def proportion(hits: np.ndarray, recordings: np.ndarray) -> dict[str, Any] | None:
-    """A share with its 95% Wilson interval, widened because clips of one recording succeed and fail together."""
+def proportion(hits: np.ndarray, recordings: np.ndarray, z: float = 1.96) -> dict[str, Any] | None:
+    """A share with its Wilson interval, widened because clips of one recording succeed and fail together."""
     if len(hits) == 0:
         return None
     share, members = float(hits.mean()), np.unique(recordings, return_inverse=True)[1]
     clusters = members.max() + 1
     variance = np.square(np.bincount(members, hits - share)).sum() / len(hits) ** 2 * clusters / max(1, clusters - 1)
     size = float(np.clip(share * (1 - share) / variance, 1, len(hits)) if variance > 1e-12 else clusters)
-    centre = (share + _Z**2 / (2 * size)) / (1 + _Z**2 / size)
-    half = _Z * (share * (1 - share) / size + _Z**2 / (4 * size**2)) ** 0.5 / (1 + _Z**2 / size)
+    centre = (share + z**2 / (2 * size)) / (1 + z**2 / size)
+    half = z * (share * (1 - share) / size + z**2 / (4 * size**2)) ** 0.5 / (1 + z**2 / size)
     return {"value": share, "low": max(0, centre - half), "high": min(1, centre + half), "clips": len(hits)}
 
 

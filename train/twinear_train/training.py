@@ -167,7 +167,7 @@ def finish_run(out: Path, plan: Plan, job: Job, fitted: Sequence[Fitted]) -> Run
     labels = job.labels[held_out.clips]
     streams = tuple(StreamInfo(stream.name, stream.inputs) for stream in plan.recipe.streams)
     if plan.recipe.pretrained:
-        streams = calibrate(held_out, labels, streams)
+        streams = calibrate(held_out, labels, job.recordings[held_out.clips], streams)
     accuracies = {name: accuracy(scores, labels) for name, scores in held_out.scores(streams, job.class_count).items()}
     history = {stream.name: each.history for stream, each in zip(streams, fitted, strict=True)}
     outcome = Outcome(streams, history, len(labels), accuracies)
