@@ -84,8 +84,8 @@ def _feature_differences(
     column_groups = np.repeat(groups, list(map(model.front_end.width, groups)))
     contrast = column_groups == "contrast"
     if ours.shape == theirs.shape:
-        # These are shares of a frame's sound, so in a silent frame they describe the resampler's rounding.
-        ours = np.where(silent[..., None] & np.isin(column_groups, ("chroma", "tonnetz")), theirs, ours)
+        # These are ratios within a frame, so in a silent frame they describe the resampler's rounding.
+        ours = np.where(silent[..., None] & np.isin(column_groups, ("chroma", "contrast", "tonnetz")), theirs, ours)
 
     def of(columns: np.ndarray) -> Difference:
         return agreement.feature_difference(ours[..., columns], theirs[..., columns], spreads[columns])
