@@ -28,7 +28,7 @@ $(DEVICE_VENV)/installed: pyproject.toml constraints.txt
 	@touch $@
 
 demo: $(DEVICE_VENV)/installed ## Classify a generated soundscape, or FILE=..., and draw build/demo.png
-	@[ -n "$$FILE" ] || $(DEVICE_VENV)/bin/python -m twinear_train.toy_data soundscape build/soundscape.wav
+	@[ -n "$$FILE" ] || $(DEVICE_VENV)/bin/python -m twinear_train.data.toy_data soundscape build/soundscape.wav
 	$(DEVICE_VENV)/bin/twinear classify -- "$${FILE:-build/soundscape.wav}"
 	$(DEVICE_VENV)/bin/twinear detect --plot build/demo.png -- "$${FILE:-build/soundscape.wav}"
 	@echo "Drew build/demo.png"
@@ -42,7 +42,7 @@ lint: $(VENV)/installed ## Run ruff and mypy
 	$(BIN)/mypy
 
 train: $(VENV)/installed ## Train on DATA=... into RUN, with optional RECIPE=, BACKBONE= and OVERWRITE=yes
-	@[ -n "$$DATA" ] || $(BIN)/python -m twinear_train.toy_data clips build/generated
+	@[ -n "$$DATA" ] || $(BIN)/python -m twinear_train.data.toy_data clips build/generated
 	$(BIN)/twinear train "$${DATA:-build/generated}" --out "$$RUN" $(if $(GENERATED)$(filter yes,$(OVERWRITE)),--overwrite) \
 		$${RECIPE:+--recipe "$$RECIPE"} $${BACKBONE:+--backbone "$$BACKBONE"}
 

@@ -19,13 +19,14 @@ from benchmarks.common import (
     yamnet_file,
 )
 from benchmarks.peer import Peer
-from twinear.audio import read_mono
-from twinear_convert import conversion, evaluation
-from twinear_train import acoustics, metrics
-from twinear_train.recipe import load_recipe
-from twinear_train.run import load_run
-from twinear_train.splits import split_off
-from twinear_train.training import train
+from twinear.audio.decoding import read_mono
+from twinear_convert import conversion
+from twinear_convert.evaluate import evaluation, metrics
+from twinear_train.data import acoustics
+from twinear_train.data.splits import split_off
+from twinear_train.fit.run import load_run
+from twinear_train.fit.training import train
+from twinear_train.recipes import load_recipe
 
 PEER = "YAMNet and a head"
 CONDITIONS = ("as recorded", "20 dB quieter", "20 dB louder, clipped", "noise at 10 dB SNR")

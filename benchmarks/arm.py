@@ -10,10 +10,10 @@ import numpy as np
 from benchmarks.common import UNHEARD_FOLD, print_table, urban_clips, yamnet_file
 from tests.parity.debian import run
 from tests.parity.emulation import A53, A76, ARMV7, Target, run_on
-from twinear.audio import read_mono
+from twinear.audio.decoding import read_mono
 from twinear.cli.options import model_option
 from twinear.errors import TwinearError
-from twinear.modelfile import find_model
+from twinear.model.file import find_model
 
 SECONDS, MICROPHONE_RATE = 10, 48_000
 _GETPPID = {"aarch64": 173, "armv7l": 64}

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 import twinear
-from twinear.network import open_interpreter
-from twinear.samples import MonoConverter
-from twinear.windowing import Windower
+from twinear.audio.samples import MonoConverter
+from twinear.features.windowing import Windower
+from twinear.model.interpreter import open_interpreter
 
 CHUNKS_A_SECOND, WARM_UP_SECONDS = 10, 2
 YAMNET_RATE, YAMNET_WINDOW = 16_000, 15_600

@@ -13,8 +13,8 @@ import click
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from twinear.audio import read_mono
-from twinear_train.dataset import Clip, read_dataset
+from twinear.audio.decoding import read_mono
+from twinear.learn.dataset import Clip, read_dataset
 from twinear_train.pretrain.corpus import UNHEARD_BACKGROUNDS
 
 WORK = Path("build/benchmarks")

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.common import RATE, yamnet_file
-from twinear_train import yamnet
+from twinear_train.networks import yamnet
 
 WINDOW, HOP = yamnet.WINDOW_SAMPLES, RATE // 2  # two decisions a second
 

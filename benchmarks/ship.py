@@ -5,13 +5,13 @@ from dataclasses import replace
 import click
 
 from benchmarks.common import UNHEARD_FOLD, WORK, esc_clips, urban_clips
-from twinear.manifest import Card
-from twinear.modelfile import SHIPPED_MODELS
-from twinear_convert import conversion, evaluation
-from twinear_train import metrics
-from twinear_train.recipe import load_recipe
-from twinear_train.splits import split_off
-from twinear_train.training import train
+from twinear.model.file import SHIPPED_MODELS
+from twinear.model.manifest import Card
+from twinear_convert import conversion
+from twinear_convert.evaluate import evaluation, metrics
+from twinear_train.data.splits import split_off
+from twinear_train.fit.training import train
+from twinear_train.recipes import load_recipe
 
 _LIMITS = (
     "Trained on clips from Freesound, not on your microphone: expect less in the field. It names one sound at a "

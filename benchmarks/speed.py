@@ -6,7 +6,7 @@ import numpy as np
 import twinear
 from benchmarks.common import RATE, UNHEARD_FOLD, cpu_seconds, print_table, urban_clips
 from benchmarks.peer import Peer
-from twinear.audio import read_mono
+from twinear.audio.decoding import read_mono
 
 CHUNK = RATE // 10
 

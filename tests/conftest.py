@@ -45,7 +45,7 @@ def cli():
 @pytest.fixture(scope="session")
 def toy_data(tmp_path_factory):
     """A folder per class: beeps, engine, knocks and siren. Seeds from 100 up are unheard."""
-    from twinear_train.toy_data import write_clips
+    from twinear_train.data.toy_data import write_clips
 
     folder = tmp_path_factory.mktemp("toy")
     write_clips(folder, per_class=12)
@@ -54,9 +54,9 @@ def toy_data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def toy_run(toy_data, tmp_path_factory):
-    from twinear_train.dataset import read_dataset
-    from twinear_train.recipe import load_recipe
-    from twinear_train.training import train
+    from twinear.learn.dataset import read_dataset
+    from twinear_train.fit.training import train
+    from twinear_train.recipes import load_recipe
 
     return train(read_dataset(toy_data), tmp_path_factory.mktemp("run"), load_recipe())
 
@@ -64,9 +64,9 @@ def toy_run(toy_data, tmp_path_factory):
 @pytest.fixture(scope="session")
 def paper_run(toy_data, tmp_path_factory):
     """TSCNN-DS at its full size, trained just enough to have opinions."""
-    from twinear_train.dataset import read_dataset
-    from twinear_train.recipe import load_recipe
-    from twinear_train.training import train
+    from twinear.learn.dataset import read_dataset
+    from twinear_train.fit.training import train
+    from twinear_train.recipes import load_recipe
 
     recipe = load_recipe("tscnn-ds", epochs=1, steps_per_epoch=50, batch_size=8, learning_rate=0.0002)
     return train(read_dataset(toy_data), tmp_path_factory.mktemp("paper"), recipe)

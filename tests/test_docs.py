@@ -1,4 +1,4 @@
-"""Runs the manual's examples. `.ci/run` runs the README's, and tests/board those for a board."""
+"""Runs the manual's examples. `.ci/run` runs the README's, and tests/convert/boards those for a board."""
 
 import re
 import runpy
@@ -13,13 +13,13 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.monitor.virtual_microphone import NAME, virtual_microphone
+from tests.edge.monitor.virtual_microphone import NAME, virtual_microphone
 from tests.parity.emulation import board_wheels
-from twinear.modelfile import find_model
+from twinear.model.file import find_model
 from twinear.monitor.settings import load_settings
-from twinear_convert.boards import load_board, load_system
-from twinear_train.recipe import load_recipe
-from twinear_train.toy_data import toy_clip, write_soundscape
+from twinear_convert.boards.profiles import load_board, load_system
+from twinear_train.data.toy_data import toy_clip, write_soundscape
+from twinear_train.recipes import load_recipe
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from twinear_train.toy_data import write_soundscape
+from twinear_train.data.toy_data import write_soundscape
 
 ROOT = Path(__file__).parent.parent
 DESKTOP = {"keras", "tensorflow", "librosa", "scipy", "sklearn", "python_speech_features", "joblib"}

@@ -2,7 +2,7 @@ import numpy as np
 
 from benchmarks.reproduce.su import folds_to_test
 from benchmarks.reproduce.trials import Trial, verdict
-from twinear_train.dataset import Clip
+from twinear.learn.dataset import Clip
 
 
 def test_the_whole_data_set_is_tested_on_all_ten_folds():

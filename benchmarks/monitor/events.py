@@ -8,15 +8,15 @@ import numpy as np
 from benchmarks.common import RATE, ambient, cpu_seconds, print_table
 from benchmarks.monitor.scenes import Tally, announced_events, idle_sounds, soundscapes
 from benchmarks.peer import WINDOW, Peer
-from twinear.audio import read_mono
+from twinear.audio.decoding import read_mono
 from twinear.classifier import Classifier
-from twinear.manifest import UNKNOWN
-from twinear.monitor.budget import poisson_upper_bound
-from twinear.monitor.events import EventTracker, class_thresholds
-from twinear.monitor.recordings import decisions_of
+from twinear.events.detection import decisions_of
+from twinear.events.thresholds import poisson_upper_bound
+from twinear.events.tracker import EventTracker, class_thresholds
+from twinear.learn.dataset import Clip
+from twinear.model.manifest import UNKNOWN
 from twinear.monitor.settings import EventSettings
 from twinear.results import Decision, result_fields
-from twinear_train.dataset import Clip
 
 THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 PEER = "YAMNet"
@@ -34,7 +34,7 @@ def fitted_peer(clips: list[Clip]) -> Peer:
 
 def _decisions(classifier: Classifier, peer: Peer, samples: np.ndarray) -> dict[str, list[Decision]]:
     """The peer's windows begin where twinear's do, and borrow their frame levels to place the events."""
-    ours = list(decisions_of(classifier, classifier.listen_to(samples, sample_rate=RATE)))
+    ours = list(decisions_of(classifier, classifier.score_windows(samples, sample_rate=RATE)))
     columns = [peer.classes.index(label) for label in (*classifier.classes, UNKNOWN)]
     theirs = [
         replace(decision, **result_fields(classifier.classes, scores, 0, 0), end=decision.start + WINDOW / RATE)

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.common import RATE, TWINEAR, WORK, compiled_environment, print_table
-from tests.monitor.rig import Broker, pcm, wait_for
-from tests.monitor.virtual_microphone import virtual_microphone
+from tests.edge.monitor.rig import Broker, pcm, wait_for
+from tests.edge.monitor.virtual_microphone import virtual_microphone
 
 _LIVE_SECONDS, _IDLE_SECONDS = 25, 300
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from benchmarks.common import RATE
-from twinear.audio import read_mono
-from twinear.monitor.events import Event, EventTracker
+from twinear.audio.decoding import read_mono
+from twinear.events.tracker import Event, EventTracker
+from twinear.learn.dataset import Clip
 from twinear.results import Decision
-from twinear_train.acoustics import add_noise, excerpt
-from twinear_train.dataset import Clip
+from twinear_train.data.acoustics import add_noise, excerpt
 
 SLOT_SECONDS, CLIPS_PER_SCENE = 9, 12
 SNR_DB = (6, 20)

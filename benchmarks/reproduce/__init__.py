@@ -6,7 +6,7 @@ import click
 
 from benchmarks.common import WORK, esc_clips, urban_clips
 from benchmarks.reproduce import abinaya, su
-from twinear_train.dataset import read_dataset
+from twinear.learn.dataset import read_dataset
 
 
 @click.command()

@@ -8,8 +8,8 @@ import soundfile
 from benchmarks.common import print_table
 from benchmarks.reproduce import published
 from benchmarks.reproduce.trials import print_claims, print_conversions, timed_recipe, trial
-from twinear.audio import read_mono
-from twinear.files import atomic_path
+from twinear.audio.decoding import read_mono
+from twinear.common.files import atomic_path
 
 RATE, FOLDS, SECONDS = 16_000, tuple("12345"), (2, 3, 5)
 BPNN_STEP_FACTOR = 5  # it learns slowly and cheaply, and an unfinished baseline would flatter the CNN

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from twinear_train import training
-from twinear_train.examples import Examples, usable_clips
-from twinear_train.job import predict
-from twinear_train.scoring import FUSED, WindowLogits, accuracy, label_numbers
+from twinear_train.data.examples import Examples, usable_clips
+from twinear_train.fit import training
+from twinear_train.fit.job import predict
+from twinear_train.fit.scoring import FUSED, WindowLogits, accuracy, label_numbers
 
 
 def window_accuracy(run, clips):

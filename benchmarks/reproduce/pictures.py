@@ -3,13 +3,13 @@
 import click
 import numpy as np
 
-from twinear.features import Features
-from twinear.files import atomic_path
-from twinear.plot import new_figure
-from twinear.windowing import clip_windows
-from twinear_train import acoustics, synthesis
-from twinear_train.recipe import load_recipe
-from twinear_train.scaling import fit_normalisation
+from twinear.common.files import atomic_path
+from twinear.features.extraction import Features
+from twinear.features.windowing import clip_windows
+from twinear.pages.spectrogram import new_figure
+from twinear_train.data import acoustics, synthesis
+from twinear_train.data.scaling import fit_normalisation
+from twinear_train.recipes import load_recipe
 
 
 def draw_features(path):

@@ -5,14 +5,14 @@ import numpy as np
 from benchmarks.common import URBAN_TEST_FOLDS, cpu_seconds, print_table
 from benchmarks.reproduce import leak, pictures, published
 from benchmarks.reproduce.trials import print_claims, print_conversions, remembered, timed_recipe, trial
-from twinear.audio import read_mono
-from twinear.features import Features
-from twinear.windowing import clip_windows
-from twinear_train.dataset import classes_of
-from twinear_train.job import network_inputs, predict_batch
-from twinear_train.recipe import load_recipe
-from twinear_train.run import load_run
-from twinear_train.splits import split_off
+from twinear.audio.decoding import read_mono
+from twinear.features.extraction import Features
+from twinear.features.windowing import clip_windows
+from twinear.learn.dataset import classes_of
+from twinear_train.data.splits import split_off
+from twinear_train.fit.job import network_inputs, predict_batch
+from twinear_train.fit.run import load_run
+from twinear_train.recipes import load_recipe
 
 # A stream trains the same alone as beside another, so LMCNet and MCNet are read off TSCNN-DS.
 SYSTEMS = {

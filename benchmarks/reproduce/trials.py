@@ -7,13 +7,13 @@ import click
 import numpy as np
 
 from benchmarks.common import print_table
-from twinear.files import write_text
+from twinear.common.files import write_text
 from twinear_convert import conversion
-from twinear_convert.evaluation import cross_validate
-from twinear_train import metrics
-from twinear_train.recipe import load_recipe
-from twinear_train.run import load_run, read_record
-from twinear_train.scoring import FUSED, best_class
+from twinear_convert.evaluate import metrics
+from twinear_convert.evaluate.evaluation import cross_validate
+from twinear_train.fit.run import load_run, read_record
+from twinear_train.fit.scoring import FUSED, best_class
+from twinear_train.recipes import load_recipe
 
 EPOCHS = 5  # the steps are divided into this many, and validation picks the best
 

@@ -6,9 +6,9 @@ import soundfile
 import twinear
 from benchmarks.common import TWINEAR, cpu_seconds, print_table, run_measured
 from benchmarks.scale.inputs import CLIP_SECONDS, MINUTE, labelled_clips, recording, scratch, street
-from tests.monitor.virtual_microphone import virtual_microphone
-from twinear.monitor import database
-from twinear.monitor.records import timestamp
+from tests.edge.monitor.virtual_microphone import virtual_microphone
+from twinear.monitor.messages import timestamp
+from twinear.monitor.outputs import database
 
 _WITHOUT_INPUT = ("--help", "info", "verify", "bench", "devices", "doctor", "recipes")
 

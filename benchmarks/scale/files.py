@@ -10,7 +10,7 @@ import twinear
 from benchmarks.common import RATE, TWINEAR, cpu_seconds, print_table, run_measured, yamnet_file
 from benchmarks.peer import Peer
 from benchmarks.scale.inputs import CLIP_SECONDS, FOLDER, MINUTE, copies, recording, scratch, street
-from twinear.audio import read_mono
+from twinear.audio.decoding import read_mono
 
 RATES = (RATE, 44_100, 48_000)
 ENCODINGS = list(itertools.product(("wav", "flac", "mp3"), RATES))

@@ -10,8 +10,8 @@ import numpy as np
 import soundfile
 
 from benchmarks.common import RATE, UNHEARD_FOLD, WORK, urban_clips
-from twinear.audio import read_mono
-from twinear.files import atomic_path
+from twinear.audio.decoding import read_mono
+from twinear.common.files import atomic_path
 
 FOLDER = WORK / "scale"
 CLIP_SECONDS, MINUTE = 4, 60

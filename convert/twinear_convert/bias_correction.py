@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
-from twinear.network import open_interpreter
-from twinear_train.graphs import ending_at
+from twinear.model.interpreter import open_interpreter
+from twinear_train.networks.graphs import ending_at
 
 _OPERATORS = tflite.BuiltinOperator
 _WITH_BIAS = (_OPERATORS.CONV_2D, _OPERATORS.DEPTHWISE_CONV_2D, _OPERATORS.FULLY_CONNECTED)

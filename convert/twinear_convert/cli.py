@@ -3,9 +3,9 @@ from pathlib import Path
 import click
 
 from twinear.cli.options import PATH
+from twinear.common.schema import parse, read_toml
 from twinear.errors import printable
-from twinear.manifest import Card
-from twinear.schema import parse, read_toml
+from twinear.model.manifest import Card
 
 
 @click.command()
@@ -20,7 +20,7 @@ def convert(run: Path, out: Path, card: Path | None) -> None:
     """Quantise RUN's networks to int8, check them against Keras, and write one model file."""
     given = parse(Card, read_toml(card), str(card)) if card else None
     from twinear_convert import conversion
-    from twinear_train.run import load_run
+    from twinear_train.fit.run import load_run
 
     conversion.convert(load_run(run), out, card=given, report=click.echo)
     click.echo(printable(f"Wrote {out} ({out.stat().st_size / 1e6:.2f} MB)"))

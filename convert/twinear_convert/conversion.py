@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from twinear.diagnostics.probes import probe_outputs
 from twinear.errors import TwinearError
-from twinear.manifest import Card
-from twinear.modelfile import Model, write_model
-from twinear.probes import probe_outputs
+from twinear.learn.dataset import Clip
+from twinear.model.file import Model, write_model
+from twinear.model.manifest import Card
 from twinear_convert import gate
 from twinear_convert.device_scores import device_scores
 from twinear_convert.quantise import quantise
-from twinear_train.dataset import Clip
-from twinear_train.examples import Examples
-from twinear_train.feature_cache import Cached
-from twinear_train.job import network_inputs
-from twinear_train.run import Run
-from twinear_train.scoring import label_numbers
+from twinear_train.data.examples import Examples
+from twinear_train.data.feature_cache import Cached
+from twinear_train.fit.job import network_inputs
+from twinear_train.fit.run import Run
+from twinear_train.fit.scoring import label_numbers
 
 CALIBRATION_WINDOWS = 400
 MAX_GATE_CLIPS = 1000

@@ -9,8 +9,8 @@ import numpy as np
 from tqdm import tqdm
 
 from twinear.classifier import Classifier
-from twinear.modelfile import Model
-from twinear_train.scoring import WindowLogits
+from twinear.model.file import Model
+from twinear_train.fit.scoring import WindowLogits
 
 _MOST_THREADS = 4  # TensorFlow rules out forking, and more threads would only wait for Python's lock
 
@@ -24,7 +24,7 @@ def device_scores(model: Model, paths: Sequence[Path]) -> dict[str, np.ndarray]:
             own.classifier = Classifier(model)
         return [
             (evidence.logits, evidence.frame_power.max(axis=1, keepdims=True), np.full(len(evidence.logits), number))
-            for evidence in own.classifier.listen_to(path)
+            for evidence in own.classifier.score_windows(path)
         ]
 
     run = joblib.Parallel(min(joblib.cpu_count(), _MOST_THREADS), require="sharedmem", return_as="generator")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinear_train.scoring import FUSED, accuracy, answer
+from twinear_train.fit.scoring import FUSED, accuracy, answer
 
 # A small validation set has chance flips, so the two counts allow for a couple of clips.
 MAX_ACCURACY_LOSS, MAX_DISAGREEMENT, SPARE_CLIPS = 0.02, 0.05, 2

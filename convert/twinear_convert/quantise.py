@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from twinear.common.quiet import muted_stderr
 from twinear.errors import TwinearError
-from twinear.quiet import muted_stderr
 from twinear_convert.bias_correction import correct_biases
 from twinear_train.backend import keras
 

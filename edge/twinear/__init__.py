@@ -18,6 +18,6 @@ def load(model: str | os.PathLike[str] | None = None, *, threads: int = 1) -> "C
     """A classifier from a .twinear file or a shipped model's name; by default `urban`."""
     # Imported here so that the command line can limit numpy's threads before numpy loads.
     from twinear.classifier import Classifier
-    from twinear.modelfile import DEFAULT_MODEL, read_model
+    from twinear.model.file import DEFAULT_MODEL, read_model
 
     return Classifier(read_model(DEFAULT_MODEL if model is None else model), threads)

@@ -8,14 +8,14 @@ from threading import Lock
 import numpy as np
 import numpy.typing as npt
 
+from twinear.audio.samples import BLOCK_SAMPLES, MonoConverter, channels_last, check_format, make_finite, to_float
 from twinear.errors import AudioError, ModelError
-from twinear.evidence import ClipTally, Evidence, Fuser
-from twinear.features import Features, Windows
-from twinear.modelfile import Model
-from twinear.network import Network
+from twinear.features.extraction import Features, Windows
+from twinear.features.windowing import Windower
+from twinear.model.file import Model
+from twinear.model.fusion import ClipTally, Evidence, Fuser
+from twinear.model.interpreter import Network
 from twinear.results import Decision, Result, result_fields
-from twinear.samples import BLOCK_SAMPLES, MonoConverter, channels_last, check_format, make_finite, to_float
-from twinear.windowing import Windower
 
 _BATCH_SAMPLES = 1 << 17  # at the model's rate; a short clip goes through as one batch
 
@@ -38,19 +38,19 @@ class Classifier:
 
     def classify(self, audio: str | os.PathLike[str] | npt.ArrayLike, *, sample_rate: float | None = None) -> Result:
         """One answer for a file, or for samples: mono, (frames, channels) or (channels, frames)."""
-        return self.pool(self.listen_to(audio, sample_rate=sample_rate))
+        return self.pool(self.score_windows(audio, sample_rate=sample_rate))
 
     def stream(self, *, sample_rate: float, channels: int | None = None) -> "Stream":
         return Stream(self, sample_rate, channels)
 
-    def listen_to(
+    def score_windows(
         self, audio: str | os.PathLike[str] | npt.ArrayLike, *, sample_rate: float | None = None
     ) -> Iterator[Evidence]:
         """The evidence of every window of a file or an array, in batches."""
         if isinstance(audio, str | os.PathLike):
             if sample_rate is not None:
                 raise AudioError("A file states its own sample rate", "Leave out sample_rate")
-            from twinear.audio import open_audio  # the monitor reads no files, and saves libsndfile's memory
+            from twinear.audio.decoding import open_audio  # the monitor reads no files, and saves libsndfile's memory
 
             with open_audio(Path(audio)) as recording:
                 yield from self._through(recording.blocks, recording.sample_rate, recording.channels)
@@ -70,12 +70,12 @@ class Classifier:
         waiting: list[np.ndarray] = []
         for block in blocks:
             if sum(map(len, waiting)) >= _BATCH_SAMPLES:
-                yield from map(self.weigh, windower.feed(np.concatenate(waiting)))
+                yield from map(self.infer, windower.feed(np.concatenate(waiting)))
                 waiting.clear()
             waiting.append(convert(block))
-        yield from map(self.weigh, windower.finish(np.concatenate([*waiting, convert.finish()])))
+        yield from map(self.infer, windower.finish(np.concatenate([*waiting, convert.finish()])))
 
-    def weigh(self, windows: Windows) -> Evidence:
+    def infer(self, windows: Windows) -> Evidence:
         logits = np.empty((len(windows), len(self.networks), self.manifest.logit_count), np.float32)
         with self._interpreting:
             for index, network in enumerate(self.networks):
@@ -158,7 +158,7 @@ class Stream:
 
     def _decide(self, batches: Iterable[Windows]) -> list[Decision]:
         classifier = self._classifier
-        return [decision for windows in batches for decision in classifier.decisions(classifier.weigh(windows))]
+        return [decision for windows in batches for decision in classifier.decisions(classifier.infer(windows))]
 
 
 def _in_blocks(samples: np.ndarray) -> Iterator[np.ndarray]:

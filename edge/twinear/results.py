@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from twinear.manifest import UNKNOWN
+from twinear.model.manifest import UNKNOWN
 
 QUIETEST_DB = -120.0  # digital silence reads as this
 

@@ -9,16 +9,16 @@ from ai_edge_litert import schema_py_generated as tflite
 
 import twinear
 from twinear import TwinearError
-from twinear.features import Features
-from twinear.modelfile import read_model
-from twinear.network import Network
-from twinear.windowing import clip_windows
+from twinear.features.extraction import Features
+from twinear.features.windowing import clip_windows
+from twinear.learn.dataset import read_dataset
+from twinear.model.file import read_model
+from twinear.model.interpreter import Network
 from twinear_convert import conversion
 from twinear_convert.quantise import quantise
-from twinear_train.dataset import read_dataset
-from twinear_train.recipe import load_recipe
-from twinear_train.toy_data import CLASSES, toy_clip
-from twinear_train.training import train
+from twinear_train.data.toy_data import CLASSES, toy_clip
+from twinear_train.fit.training import train
+from twinear_train.recipes import load_recipe
 
 
 @pytest.mark.parametrize("name", ["toy_model", "paper_model"])
@@ -36,7 +36,7 @@ def test_graphs_are_int8_with_built_in_operators_only(request, name):
 
 
 def test_the_papers_model_fuses_by_the_papers_rule(paper_model):
-    (evidence,) = twinear.load(paper_model).listen_to(toy_clip("siren", 100), sample_rate=16000)
+    (evidence,) = twinear.load(paper_model).score_windows(toy_clip("siren", 100), sample_rate=16000)
     product = np.exp(evidence.logits.astype(float)).prod(axis=1)
     assert evidence.belief.masses[:, :-1] == pytest.approx(product / product.sum(axis=1, keepdims=True))
     assert twinear.load(paper_model).classify(np.zeros(16000), sample_rate=16000).label == "unknown"

@@ -1,5 +1,3 @@
-"""These tests need only a device install."""
-
 import numpy as np
 import pytest
 

@@ -23,14 +23,14 @@ def fed(classifier, samples, rate, sizes, **options):
 def test_any_chunking_gives_the_same_decisions(urban, wail, sizes, rate, channels):
     sound = wail(3.3, rate)
     samples = np.column_stack([sound, np.roll(sound, 7)][:channels])
-    whole = [each for batch in urban.listen_to(samples, sample_rate=rate) for each in urban.decisions(batch)]
+    whole = [each for batch in urban.score_windows(samples, sample_rate=rate) for each in urban.decisions(batch)]
     assert len(whole) == 6
     assert fed(urban, samples, rate, [*sizes, 997], channels=channels) == whole
 
 
 def test_a_long_array_gives_a_streams_decisions(urban, wail):
     samples = wail(40.2)
-    whole = [each for batch in urban.listen_to(samples, sample_rate=16000) for each in urban.decisions(batch)]
+    whole = [each for batch in urban.score_windows(samples, sample_rate=16000) for each in urban.decisions(batch)]
     assert [each.start for each in whole[:-1]] == [index / 2 for index in range(79)]
     assert whole[-1].end == pytest.approx(40.2, abs=0.02)
     assert fed(urban, samples, 16000, [1600]) == whole

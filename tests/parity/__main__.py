@@ -14,12 +14,12 @@ from tests.parity.debian import missing_tools
 from tests.parity.suite import check
 from twinear.cli.options import PATH
 from twinear.errors import TwinearError, printable
-from twinear.modelfile import Model, find_model, read_model
-from twinear_train.dataset import Clip, read_dataset
-from twinear_train.splits import split_off
+from twinear.learn.dataset import Clip, read_dataset
+from twinear.model.file import Model, find_model, read_model
+from twinear_train.data.splits import split_off
 
 if TYPE_CHECKING:
-    from twinear_train.run import Run
+    from twinear_train.fit.run import Run
 
 _LARGE_MODEL_BYTES = 8 << 20
 
@@ -98,7 +98,7 @@ def _run_of(model: Model, folder: Path | None) -> "Run | None":
     """make always names a run, so one that is absent or another model's is no error."""
     if folder is None or not folder.exists():
         return None
-    from twinear_train.run import load_run
+    from twinear_train.fit.run import load_run
 
     run = load_run(folder)
     return run if desktop.made_from(model, run) else None

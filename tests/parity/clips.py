@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from twinear.audio import open_audio
+from twinear.audio.decoding import open_audio
 from twinear.errors import AudioError, TwinearError
-from twinear.labels import label_key
-from twinear_train.dataset import Clip
+from twinear.learn.dataset import Clip
+from twinear.model.class_names import label_key
 
 
 @dataclass(frozen=True)

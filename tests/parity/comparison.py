@@ -7,14 +7,14 @@ import numpy as np
 
 from tests.parity.clips import Sample
 from tests.parity.desktop import Reference
-from twinear import agreement
-from twinear.agreement import Difference, is_near_tie, largest_gap
 from twinear.classifier import Classifier
-from twinear.features import SILENCE_POWER
-from twinear.manifest import UNKNOWN
-from twinear.modelfile import Model
-from twinear.tracing import Trace, traced_groups
-from twinear_train.scoring import best_class
+from twinear.diagnostics import agreement
+from twinear.diagnostics.agreement import Difference, is_near_tie, largest_gap
+from twinear.diagnostics.tracing import Trace, traced_groups
+from twinear.features.extraction import SILENCE_POWER
+from twinear.model.file import Model
+from twinear.model.manifest import UNKNOWN
+from twinear_train.fit.scoring import best_class
 
 CONTRAST_SPREADS = 0.25  # it reads a band's very quietest bin, which in lossy audio is mostly rounding
 KERAS_ERROR = 0.2  # root mean square, as a share of a stream's spread of logits

@@ -9,15 +9,15 @@ import numpy as np
 
 from tests.parity.guest import trace_files
 from tests.reference_features import librosa_windows
-from twinear.audio import read_mono
-from twinear.features import Windows
-from twinear.modelfile import Model, read_model
-from twinear.tracing import Trace, traced_groups
-from twinear_train.recipe import Recipe, load_recipe, recipe_names
-from twinear_train.scoring import FUSED, WindowLogits
+from twinear.audio.decoding import read_mono
+from twinear.diagnostics.tracing import Trace, traced_groups
+from twinear.features.extraction import Windows
+from twinear.model.file import Model, read_model
+from twinear_train.fit.scoring import FUSED, WindowLogits
+from twinear_train.recipes import Recipe, load_recipe, recipe_names
 
 if TYPE_CHECKING:
-    from twinear_train.run import Run
+    from twinear_train.fit.run import Run
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ def references(model_file: Path, run: "Run | None", paths: Sequence[Path]) -> li
 
 
 def _keras(run: "Run", windows: Windows) -> tuple[np.ndarray, np.ndarray]:
-    from twinear_train.job import network_inputs, predict_batch
+    from twinear_train.fit.job import network_inputs, predict_batch
 
     streams = run.outcome.streams
     inputs = {stream.name: network_inputs(windows, stream.inputs, run.normalisation) for stream in streams}

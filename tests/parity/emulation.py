@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 
 from tests.parity.debian import CHECKOUT, cached, debian_root, run
-from twinear_convert.boards import System, load_board, load_system
-from twinear_convert.wheels import download_wheels
+from twinear_convert.boards.profiles import System, load_board, load_system
+from twinear_convert.boards.wheels import download_wheels
 
 _DEBIAN = {"aarch64": ("arm64", "qemu-aarch64"), "armv7l": ("armhf", "qemu-arm")}
 # Every Pi OS image has these; the last two let the guest hear a PulseAudio microphone.

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
-from twinear.frontend import FrontEnd
-from twinear_train.graphs import packed
+from twinear.features.settings import FrontEnd
+from twinear_train.networks.graphs import packed
 
 
 def shifted_filter_bank(model):

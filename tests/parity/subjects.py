@@ -8,10 +8,10 @@ from pathlib import Path
 from tests.parity.clips import across_classes
 from tests.parity.debian import cached
 from tests.parity.emulation import twinear_wheel
-from twinear_train import toy_data
-from twinear_train.dataset import Clip, classes_of, read_dataset
-from twinear_train.recipe import load_recipe
-from twinear_train.splits import assign_folds, split_off
+from twinear.learn.dataset import Clip, classes_of, read_dataset
+from twinear_train.data import toy_data
+from twinear_train.data.splits import assign_folds, split_off
+from twinear_train.recipes import load_recipe
 
 URBAN_TEST_FOLD = "10"  # no backbone and no shipped model has heard it
 _TRAINING_CLIPS_A_CLASS = 40
@@ -46,7 +46,7 @@ def briefly_trained(recipe_name: str, clips: Sequence[Clip]) -> tuple[Path, Path
 
     def build(folder: Path) -> None:
         from twinear_convert.conversion import convert
-        from twinear_train.training import train
+        from twinear_train.fit.training import train
 
         convert(train(some, folder / "run", recipe), folder / f"{recipe_name}.twinear", report=lambda _: None)
 

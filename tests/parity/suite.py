@@ -13,11 +13,11 @@ from tests.parity import comparison, desktop, guest
 from tests.parity.clips import Sample
 from tests.parity.comparison import NO_LIMIT, STAGES, Accuracy, Difference, Heard
 from tests.parity.emulation import TARGETS, Target, run_on
-from twinear.modelfile import read_model
-from twinear.tracing import Trace
+from twinear.diagnostics.tracing import Trace
+from twinear.model.file import read_model
 
 if TYPE_CHECKING:
-    from twinear_train.run import Run
+    from twinear_train.fit.run import Run
 
 _CLIPS_A_PROCESS = 25  # few enough to keep every core busy to the end
 EVERY_BOARD = "all boards"

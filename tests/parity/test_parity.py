@@ -13,11 +13,11 @@ from tests.parity.clips import Sample, choose
 from tests.parity.desktop import Reference
 from tests.parity.emulation import A76, ARMV7, TARGETS, run_on
 from tests.parity.suite import check
-from twinear.modelfile import read_model, write_model
+from twinear.diagnostics.tracing import Trace
+from twinear.learn.dataset import read_dataset
+from twinear.model.file import read_model, write_model
 from twinear.results import Result
-from twinear.tracing import Trace
-from twinear_train.dataset import read_dataset
-from twinear_train.toy_data import write_clips
+from twinear_train.data.toy_data import write_clips
 
 NO_MAKE_VARIABLES = dict.fromkeys(("MODEL", "RUN", "DATA", "FOLD", "CLIPS", "CLIP_SECONDS", "DEAL"))
 
@@ -66,10 +66,10 @@ def test_the_shipped_model_on_real_clips(emulation, shared, toy_run):
 )
 def test_the_boards_are_what_they_claim(emulation, target, expected):
     script = """
-import numpy, platform, sysconfig, twinear.network, twinear.resampler
-resampler = type(twinear.resampler.open_resampler(48000, 16000)).__name__
+import numpy, platform, sysconfig, twinear.model.interpreter, twinear.audio.resampler
+resampler = type(twinear.audio.resampler.open_resampler(48000, 16000)).__name__
 print(platform.machine(), sysconfig.get_python_version(), numpy.__version__[0], end=" ")
-print(twinear.network.interpreter_package(), resampler, twinear.__file__)
+print(twinear.model.interpreter.interpreter_package(), resampler, twinear.__file__)
 """
     found, _, location = run_on(target, "-c", script).partition(" /")
     assert found == expected and "/installed-" in location

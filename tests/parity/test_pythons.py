@@ -9,7 +9,10 @@ import pytest
 
 from tests.parity.debian import CHECKOUT, run
 from tests.parity.emulation import twinear_wheel
-from twinear_convert.boards import load_system
+from twinear_convert.boards.profiles import load_system
+
+# The other tests of the edge package need the desktop's libraries or a server beside it.
+DEVICE_ONLY = ("audio", "model", "cli/test_classify.py", "test_classifier.py")
 
 
 @pytest.mark.parametrize("system", [load_system("jetpack-6"), load_system("trixie-64")], ids=lambda each: each.python)
@@ -34,7 +37,7 @@ def test_the_device_tests_pass(system, tmp_path):
         "-p",
         "no:cacheprovider",
         f"--basetemp={tmp_path / 'files'}",
-        "tests/edge",
+        *(f"tests/edge/{name}" for name in DEVICE_ONLY),
     ]
     tests = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True)
     assert tests.returncode == 0, tests.stdout[-5000:]

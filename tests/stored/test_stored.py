@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import twinear
-from twinear_train.toy_data import CLASSES, toy_clip, write_clips
+from twinear_train.data.toy_data import CLASSES, toy_clip, write_clips
 
 
 @pytest.fixture

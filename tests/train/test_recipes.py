@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from twinear import TwinearError
 from twinear_train.backend import keras, layers
-from twinear_train.networks import build_network
-from twinear_train.recipe import load_recipe
+from twinear_train.networks.papers import build_network
+from twinear_train.recipes import load_recipe
 
 
 def network(name):

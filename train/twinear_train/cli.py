@@ -9,9 +9,9 @@ import click
 
 from twinear.cli.options import PATH
 from twinear.errors import printable
-from twinear_train.dataset import read_dataset
-from twinear_train.recipe import DEFAULT_RECIPE, load_recipe, recipe_names
-from twinear_train.splits import check_trainable
+from twinear.learn.dataset import read_dataset
+from twinear_train.data.splits import check_trainable
+from twinear_train.recipes import DEFAULT_RECIPE, load_recipe, recipe_names
 
 recipe_option = click.option(
     "--recipe", help=f"A name from `twinear recipes`, or a TOML file.  [default: {DEFAULT_RECIPE}]"
@@ -49,7 +49,7 @@ def train(
     """
     chosen, clips = load_recipe(recipe or DEFAULT_RECIPE, epochs=epochs), read_dataset(data, background)
     check_trainable(clips)  # again after unusable files are dropped; here it spares the wait
-    from twinear_train import training
+    from twinear_train.fit import training
 
     run = training.train(clips, out, chosen, seed=seed, yamnet_file=backbone, test_fold=test_fold, overwrite=overwrite)
     scores = ", ".join(f"{name} {value:.1%}" for name, value in run.outcome.held_out_accuracy.items())

@@ -27,8 +27,8 @@ _COMMANDS = {
     "train": ("twinear_train.cli", "Train on labelled recordings (desktop)"),
     "recipes": ("twinear_train.cli", "List the recipes, or show one (desktop)"),
     "convert": ("twinear_convert.cli", "Make an int8 model file of a run (desktop)"),
-    "evaluate": ("twinear_convert.evaluate_cli", "Score a run, a model or a recipe (desktop)"),
-    "package": ("twinear_convert.package_cli", "Make an installer for a board (desktop)"),
+    "evaluate": ("twinear_convert.evaluate.cli", "Score a run, a model or a recipe (desktop)"),
+    "package": ("twinear_convert.boards.cli", "Make an installer for a board (desktop)"),
     "pretrain": ("twinear_train.cli", "Teach the shipped backbones anew (desktop)"),
 }
 _EXTRA_BY_MODULE = {

@@ -2,12 +2,12 @@ from dataclasses import asdict
 
 import click
 
+from twinear.audio.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from twinear.cli.options import json_option, model_option
+from twinear.common.formatting import json_line
+from twinear.diagnostics.bench import time_stream
 from twinear.errors import printable
-from twinear.network import interpreter_package
-from twinear.printing import json_line
-from twinear.samples import MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from twinear.timing import time_stream
+from twinear.model.interpreter import interpreter_package
 
 
 @click.command()

@@ -3,11 +3,11 @@ from pathlib import Path
 import click
 
 import twinear
-from twinear.audio_paths import expand_paths
-from twinear.batch import each_file
+from twinear.audio.batch import each_file
+from twinear.audio.finding import expand_paths
 from twinear.cli.options import PATH, csv_option, json_option, model_option, one_format
+from twinear.common.formatting import csv_line, json_line
 from twinear.errors import AudioError, printable
-from twinear.printing import csv_line, json_line
 from twinear.results import Result
 
 
@@ -34,7 +34,7 @@ def classify(
     def answer(path: Path) -> Result:
         if plot is None:
             return classifier.classify(path)
-        from twinear.file_plot import FilePlot
+        from twinear.pages.belief_plot import FilePlot
 
         picture = FilePlot(classifier, path, plot)
         result = classifier.pool(picture.evidence())

@@ -5,15 +5,15 @@ from typing import Any
 
 import click
 
-from twinear.audio_paths import expand_paths
-from twinear.batch import each_file
+from twinear.audio.batch import each_file
+from twinear.audio.finding import expand_paths
+from twinear.cli.monitor_options import config_option, event_options, load_classifier, model_option, settings_from
 from twinear.cli.options import PATH, csv_option, json_option, one_format
+from twinear.common.formatting import csv_line, json_line
 from twinear.errors import AudioError, printable
-from twinear.monitor.events import Event
-from twinear.monitor.options import config_option, event_options, load_classifier, model_option, settings_from
-from twinear.monitor.recordings import audacity_labels, detect_events
-from twinear.monitor.records import describe_sound
-from twinear.printing import csv_line, json_line
+from twinear.events.detection import audacity_labels, detect_events
+from twinear.events.tracker import Event
+from twinear.monitor.messages import describe_sound
 
 
 @click.command()
@@ -48,8 +48,8 @@ def detect(
 
     def events_in(path: Path) -> list[Event]:
         if plot is None:
-            return detect_events(classifier, settings, classifier.listen_to(path))
-        from twinear.file_plot import FilePlot
+            return detect_events(classifier, settings, classifier.score_windows(path))
+        from twinear.pages.belief_plot import FilePlot
 
         picture = FilePlot(classifier, path, plot)
         events = detect_events(classifier, settings, picture.evidence())

@@ -3,9 +3,9 @@ from dataclasses import asdict
 import click
 
 from twinear.cli.options import json_option
+from twinear.common.formatting import json_line
 from twinear.errors import printable
-from twinear.monitor.microphone import find_device, list_devices
-from twinear.printing import json_line
+from twinear.monitor.sources.microphone import find_device, list_devices
 
 
 @click.command()

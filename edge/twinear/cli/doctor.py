@@ -3,10 +3,10 @@ from pathlib import Path
 
 import click
 
-from twinear.checkup import check_everything
 from twinear.cli.options import PATH, json_option
+from twinear.common.formatting import json_line
+from twinear.diagnostics.doctor import check_everything
 from twinear.errors import printable
-from twinear.printing import json_line
 
 _MARKS = {"ok": "ok", "failed": "FAIL", "skipped": "skip"}
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
+from twinear.cli.monitor_options import class_option, config_option
 from twinear.cli.options import PATH, csv_option, json_option, one_format
+from twinear.common.formatting import csv_line, json_line
 from twinear.errors import printable, suggest
-from twinear.monitor import database
 from twinear.monitor.history import counts_by_hour, parse_time
-from twinear.monitor.options import class_option, config_option
-from twinear.monitor.records import EVENT_KEYS, LEVEL_KEYS, Record, describe
+from twinear.monitor.messages import EVENT_KEYS, LEVEL_KEYS, Record, describe
+from twinear.monitor.outputs import database
 from twinear.monitor.settings import SERVICE_LOG, load_settings
-from twinear.printing import csv_line, json_line
 
 
 @click.command()

@@ -4,9 +4,9 @@ from dataclasses import asdict
 import click
 
 from twinear.cli.options import json_option, model_option
+from twinear.common.formatting import json_line
 from twinear.errors import printable
-from twinear.modelfile import find_model, read_model
-from twinear.printing import json_line
+from twinear.model.file import find_model, read_model
 
 
 @click.command()

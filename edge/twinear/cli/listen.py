@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from twinear.cli.options import PATH, json_option
-from twinear.monitor.options import (
+from twinear.cli.monitor_options import (
     config_option,
     event_options,
     input_options,
@@ -16,6 +15,7 @@ from twinear.monitor.options import (
     model_option,
     settings_from,
 )
+from twinear.cli.options import PATH, json_option
 from twinear.monitor.service import Monitor, Style
 
 

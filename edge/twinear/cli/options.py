@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from twinear.modelfile import DEFAULT_MODEL
+from twinear.model.file import DEFAULT_MODEL
 
 PATH = click.Path(path_type=Path, readable=False)  # the library explains a bad path better than click does
 

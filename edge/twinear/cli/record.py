@@ -7,14 +7,14 @@ from typing import Any
 import click
 import numpy as np
 
+from twinear.cli.monitor_options import config_option, input_options, settings_from
 from twinear.cli.options import PATH
 from twinear.errors import AudioError, printable
-from twinear.monitor.capture import Opener, opener
-from twinear.monitor.clips import write_wav
-from twinear.monitor.options import config_option, input_options, settings_from
+from twinear.monitor.outputs.clips import write_wav
+from twinear.monitor.recorder import peak_share, take_paths, takes
 from twinear.monitor.settings import STANDARD_INPUT
-from twinear.monitor.source import is_dead
-from twinear.monitor.takes import peak_share, take_paths, takes
+from twinear.monitor.sources.capture import Opener, opener
+from twinear.monitor.sources.source import is_dead
 from twinear.results import decibels
 
 _STREAM_RATE = 48_000

@@ -5,14 +5,14 @@ from pathlib import Path
 import click
 
 from twinear.classifier import Classifier
+from twinear.cli.monitor_options import class_option, config_option, model_option, settings_from
 from twinear.cli.options import PATH, json_option
+from twinear.common.formatting import json_line
 from twinear.errors import printable
-from twinear.modelfile import read_model, write_model
-from twinear.monitor.budget import Choice, choose_thresholds, poisson_upper_bound
-from twinear.monitor.options import class_option, config_option, model_option, settings_from
+from twinear.events.thresholds import Choice, choose_thresholds, poisson_upper_bound
+from twinear.events.trials import run_trials
+from twinear.model.file import read_model, write_model
 from twinear.monitor.settings import check_classes
-from twinear.monitor.trials import run_trials
-from twinear.printing import json_line
 
 
 @click.command()

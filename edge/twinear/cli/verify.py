@@ -3,10 +3,10 @@ from dataclasses import asdict
 import click
 
 from twinear.cli.options import json_option, model_option
+from twinear.common.formatting import json_line
+from twinear.diagnostics.verify import require_agreement, verify_model
 from twinear.errors import printable
-from twinear.modelfile import read_model
-from twinear.printing import json_line
-from twinear.verification import require_agreement, verify_model
+from twinear.model.file import read_model
 
 
 @click.command()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from twinear.errors import TwinearError
-from twinear.monitor.records import Record, local_time
+from twinear.monitor.messages import Record, local_time
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 

@@ -8,20 +8,20 @@ from threading import Event
 from typing import Literal
 
 from twinear.classifier import Classifier
+from twinear.common.formatting import json_line
 from twinear.errors import printable
-from twinear.monitor.capture import Block, Capture, opener
-from twinear.monitor.clips import ClipSaver
 from twinear.monitor.clock import WallClock
-from twinear.monitor.event_log import EventLog
 from twinear.monitor.faults import Faults
-from twinear.monitor.hearing import Hearing
-from twinear.monitor.printer import LinePrinter, StandardOutput
-from twinear.monitor.records import Output, Record, describe, timestamp
+from twinear.monitor.messages import Output, Record, describe, timestamp
+from twinear.monitor.outputs.clips import ClipSaver
+from twinear.monitor.outputs.event_log import EventLog
+from twinear.monitor.outputs.standard_output import LinePrinter, StandardOutput
+from twinear.monitor.outputs.systemd import Systemd
+from twinear.monitor.outputs.view import LiveView
+from twinear.monitor.pipeline import Hearing
 from twinear.monitor.settings import STANDARD_INPUT, Settings
-from twinear.monitor.source import SourceError, is_dead
-from twinear.monitor.systemd import Systemd
-from twinear.monitor.view import LiveView
-from twinear.printing import json_line
+from twinear.monitor.sources.capture import Block, Capture, opener
+from twinear.monitor.sources.source import SourceError, is_dead
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class Monitor:
         if settings.log.enabled:
             add(event_log := EventLog(settings.log, faults, settings.mqtt.name if settings.mqtt.host else None))
         if settings.mqtt.host:
-            from twinear.monitor.mqtt import MqttOutput
+            from twinear.monitor.outputs.mqtt import MqttOutput
 
             add(MqttOutput(settings, self._hearing.thresholds, faults, event_log, self._hearing.id_prefix))
         if settings.clips.folder:

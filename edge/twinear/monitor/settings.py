@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
+from twinear.audio.samples import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
+from twinear.common.schema import Between, Fraction, parse, read_toml
 from twinear.errors import TwinearError, suggest
-from twinear.modelfile import DEFAULT_MODEL
-from twinear.samples import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from twinear.schema import Between, Fraction, parse, read_toml
+from twinear.model.file import DEFAULT_MODEL
 
 STANDARD_INPUT = "-"
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https")

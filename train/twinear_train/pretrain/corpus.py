@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from twinear.audio import read_mono
-from twinear.audio_paths import find_audio
-from twinear_train import acoustics, synthesis
-from twinear_train.pretrain import performers
-from twinear_train.synthesis import Rng, log_uniform, unit_rms
+from twinear.audio.decoding import read_mono
+from twinear.audio.finding import find_audio
+from twinear_train.data import acoustics, synthesis
+from twinear_train.data.synthesis import Rng, log_uniform, unit_rms
+from twinear_train.pretrain import speech_and_music
 
 SONIC_PI_SAMPLES = Path("/usr/share/sonic-pi/samples")
 # Kept for testing, or under a licence that is not permissive.
@@ -49,8 +49,8 @@ def generated_sources(rng: Rng, rate: int, count: int) -> Sources:
     families += [synthesis.hiss, synthesis.hum]
     return {
         "synthetic": _audible([families[index % len(families)](rng, 4 * rate, rate) for index in range(count)]),
-        "speech": _audible([performers.speech(rng, rate) for _ in range(count // 5)]),
-        "music": _audible(performers.music(rng, rate, count // 5)),
+        "speech": _audible([speech_and_music.speech(rng, rate) for _ in range(count // 5)]),
+        "music": _audible(speech_and_music.music(rng, rate, count // 5)),
     }
 
 

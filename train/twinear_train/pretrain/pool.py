@@ -5,11 +5,11 @@ from pathlib import Path
 import joblib
 import numpy as np
 
-from twinear.features import Features, Windows
-from twinear.files import atomic_path
+from twinear.common.files import atomic_path
+from twinear.features.extraction import Features, Windows
+from twinear_train.data.synthesis import Rng
 from twinear_train.pretrain import corpus
-from twinear_train.recipe import load_recipe
-from twinear_train.synthesis import Rng
+from twinear_train.recipes import load_recipe
 
 SCENE_FRAMES = 110
 SHARD_SCENES = 10_000

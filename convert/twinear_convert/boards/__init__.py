@@ -1,0 +1,1 @@
+"""Packages a model and its runtime for a board."""

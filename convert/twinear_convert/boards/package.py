@@ -1,0 +1,107 @@
+"""One archive for a board: the model, wheels, settings, the service's unit and the installer."""
+
+import hashlib
+import io
+import json
+import re
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+
+from twinear_firmware import installer
+
+from twinear.common.files import atomic_path
+from twinear.common.schema import read_toml
+from twinear.diagnostics.verify import require_agreement, verify_model
+from twinear.errors import TwinearError
+from twinear.model.file import find_model, read_model
+from twinear.monitor.settings import check_classes, load_settings
+from twinear_convert.boards.profiles import FIRMWARE, Board, check_fits, load_system
+from twinear_convert.boards.wheels import download_wheels, write_device_wheel
+
+FOLDER = "twinear-package"
+
+
+def write_package(
+    model: str, board: Board, out: Path, *, config: Path | None = None, report: Callable[[str], None] = print
+) -> None:
+    """`config` becomes the board's settings, unless the board has some already."""
+    _check_destination(out)
+    loaded = read_model(model)
+    check_fits(loaded, board)
+    require_agreement(verify_model(loaded))
+    check_classes(load_settings(config), loaded.manifest.classes)
+    unit = (FIRMWARE / installer.UNIT).read_text()
+    files = {
+        installer.INSTALLER: (FIRMWARE / "installer.py").read_bytes(),
+        installer.LAUNCHER: (FIRMWARE / "launcher.py").read_bytes(),
+        installer.MODEL: find_model(model).read_bytes(),
+        installer.SETTINGS: _settings(config or FIRMWARE / installer.SETTINGS, board, own=bool(config)).encode(),
+        installer.UNIT: re.sub(r"(?m)^MemoryMax=.*", f"MemoryMax={board.memory_mb}M", unit).encode(),
+    }
+    systems = []
+    with tempfile.TemporaryDirectory() as scratch:
+        own_wheel = write_device_wheel(Path(scratch))
+        for name in board.systems:
+            system = load_system(name)
+            report(f"Fetching wheels for {system.description}")
+            paths = [own_wheel, *download_wheels(system, system.pins, Path(scratch, name))]
+            files |= (wheels := {f"wheels/{path.name}": path.read_bytes() for path in paths})
+            needs = {"multiarch": system.platform.multiarch, "python": system.python, "apt": system.platform.apt}
+            systems.append({"description": system.description, **needs, "wheels": list(wheels)})
+    contents = {
+        "format": installer.FORMAT,
+        "version": installer.VERSION,
+        "twinear": metadata.version("twinear"),
+        "board": board.description,
+        "systems": systems,
+        "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
+    }
+    _write_archive({installer.CONTENTS: json.dumps(contents, indent=1).encode(), **files}, out, private=bool(config))
+
+
+def _check_destination(out: Path) -> None:
+    if out.suffix.lower() == ".zip" or (out.exists() and not (out.is_file() and _is_package(out))):
+        raise TwinearError(f"{out} cannot be replaced by a tar archive", "Give --out a new name that ends in .tar.gz")
+
+
+def _is_package(path: Path) -> bool:
+    try:
+        with tarfile.open(path) as archive:
+            return (first := archive.next()) is not None and first.name.startswith(f"{FOLDER}/")
+    except (tarfile.TarError, EOFError):
+        return path.stat().st_size == 0
+
+
+def _settings(path: Path, board: Board, *, own: bool) -> str:
+    """With the installed model, and with the board's threads unless the user's own file sets them."""
+    values = {"model": f'"/{installer.HOME}/current/{installer.MODEL}"  # the service always runs this one'}
+    if not (own and "threads" in read_toml(path)):
+        values["threads"] = str(board.threads)
+    text = path.read_text(encoding="utf-8-sig")
+    tables = re.search(r"(?m)^[ \t]*\[|\Z", text)
+    assert tables is not None
+    top, rest = text[: tables.start()], text[tables.start() :]
+    for key, value in values.items():
+        top, found = re.subn(rf"""(?m)^[ \t]*["']?{key}["']?[ \t]*=.*""", f"{key} = {value}", top)
+        top = top if found else f"{key} = {value}\n{top}"
+    return top + rest
+
+
+def _write_archive(files: dict[str, bytes], out: Path, *, private: bool) -> None:
+    with atomic_path(out) as partial:
+        partial.touch(0o600 if private else 0o666)  # a user's settings may hold passwords
+        # Wheels are compressed already.
+        with (
+            tarfile.open(partial, "w")
+            if out.suffix == ".tar"
+            else tarfile.open(partial, "w:gz", compresslevel=1) as tar
+        ):
+            for name, content in files.items():
+                member = tarfile.TarInfo(f"{FOLDER}/{name}")
+                member.size, member.mtime = len(content), int(time.time())
+                member.mode = {installer.INSTALLER: 0o755, installer.SETTINGS: 0o600}.get(name, 0o644)
+                tar.addfile(member, io.BytesIO(content))

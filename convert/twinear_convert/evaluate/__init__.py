@@ -1,0 +1,1 @@
+"""Scores a model, a run or a recipe, and reports on it."""

@@ -1,0 +1,85 @@
+import json
+from pathlib import Path
+
+import click
+
+from twinear.cli.options import PATH, json_option
+from twinear.common.files import write_text
+from twinear.errors import printable
+from twinear.features.extraction import Features
+from twinear.learn.dataset import read_dataset
+from twinear.model.file import read_model
+from twinear_train import cli as training_options
+from twinear_train.data.splits import split_off
+from twinear_train.recipes import DEFAULT_RECIPE, load_recipe
+
+
+@click.command()
+@click.argument("data", type=PATH)
+@click.option("--model", help="Score this .twinear file or shipped model.")
+@click.option("--run", type=PATH, help="Score this training run, in float and int8.")
+@training_options.recipe_option
+@training_options.backbone_option
+@training_options.background_option
+@training_options.epochs_option
+@training_options.seed_option
+@click.option("--fold", "folds", multiple=True, help="Test only on this fold. May be repeated.")
+@click.option("--out", type=PATH, default="evaluation", show_default=True, help="The folder for reports and runs.")
+@click.option("--overwrite", is_flag=True, help="Replace runs of another cross-validation in that folder.")
+@json_option
+def evaluate(
+    data: Path,
+    model: str | None,
+    run: Path | None,
+    recipe: str | None,
+    backbone: Path | None,
+    background: Path | None,
+    epochs: int | None,
+    seed: int,
+    folds: tuple[str, ...],
+    out: Path,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
+    """Score a model or a run on labelled DATA, or else cross-validate a recipe on it.
+
+    Writes report.json and report.html. Cross-validation uses the data's folds, or makes five by recording, and
+    resumes when the command is repeated.
+    """
+    if sum(map(bool, (model, run, recipe or backbone or epochs))) > 1:
+        raise click.UsageError("Choose one of --model, --run and a recipe to train.")
+    clips = read_dataset(data, background)
+    if folds and (model or run):
+        clips = [clip for fold in dict.fromkeys(folds) for clip in split_off(clips, fold)[1]]
+    from twinear_convert.evaluate import evaluation, metrics, report
+    from twinear_train.fit.run import load_run
+
+    if model:
+        loaded = read_model(model)
+        scored, front_end = evaluation.score_model(loaded, clips, f"Model {model} on {data.name}"), loaded.front_end
+    elif run:
+        trained = load_run(run)
+        scored, front_end = evaluation.score_run(trained, clips, f"Run {run} on {data.name}"), trained.cache.front_end
+    else:
+        chosen = load_recipe(recipe or DEFAULT_RECIPE, epochs=epochs)
+        front_end = chosen.design()
+        scored = evaluation.cross_validate(
+            clips, chosen, out, folds=folds, seed=seed, yamnet_file=backbone, overwrite=overwrite
+        )
+    summary = metrics.summarise(scored)
+    write_text(out / "report.json", json.dumps(summary, indent=1, allow_nan=False))
+    write_text(out / "report.html", report.page(summary, Features(front_end, ["log_mel"])))
+    if as_json:
+        click.echo(json.dumps(summary, allow_nan=False))
+    else:
+        tables = map(_aligned, (metrics.accuracy_rows(summary), metrics.class_rows(summary)))
+        click.echo(
+            "\n\n".join([printable(scored.title), *tables, "\n".join(map(printable, metrics.findings(summary)))])
+        )
+    click.echo(printable(f"Wrote {out / 'report.html'} and report.json"), err=True)
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -1,0 +1,1 @@
+"""Checks that a machine runs a model correctly and fast enough."""

@@ -1,0 +1,1 @@
+"""Beliefs to timed events, with their levels and thresholds."""

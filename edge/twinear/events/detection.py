@@ -1,0 +1,28 @@
+"""The monitor's events, found in files."""
+
+from collections.abc import Iterable, Iterator
+
+from twinear.classifier import Classifier
+from twinear.errors import printable
+from twinear.events.tracker import Event, EventTracker, class_thresholds, finished_events
+from twinear.model.fusion import Evidence
+from twinear.monitor.settings import Settings
+from twinear.results import Decision
+
+
+def decisions_of(classifier: Classifier, evidence: Iterable[Evidence]) -> Iterator[Decision]:
+    for batch in evidence:
+        yield from classifier.decisions(batch)
+
+
+def detect_events(classifier: Classifier, settings: Settings, evidence: Iterable[Evidence]) -> list[Event]:
+    manifest = classifier.manifest
+    thresholds = class_thresholds(manifest, settings.events)
+    tracker = EventTracker(
+        manifest.front_end, thresholds, settings.events, calibration_db=settings.input.calibration_db
+    )
+    return finished_events(tracker, decisions_of(classifier, evidence))
+
+
+def audacity_labels(events: Iterable[Event]) -> str:
+    return "".join(f"{event.start:.6f}\t{event.end:.6f}\t{printable(event.label)}\n" for event in events)

@@ -1,0 +1,158 @@
+"""From a score for each window to events with a start and an end."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from twinear.events.levels import Energy
+from twinear.features.settings import FrontEndSettings
+from twinear.model.manifest import Manifest
+from twinear.monitor.settings import EventSettings
+from twinear.results import Decision
+
+# The lowest that raised no stray event in soundscapes of urban fold 3. Averaging windows, or asking for two in a row,
+# only added delay at the same rate of false alarms.
+DEFAULT_THRESHOLD = 0.9
+_EDGE_RANGE = 1e-3  # a frame 30 dB under the window's loudest is never part of the sound
+
+
+@dataclass(frozen=True)
+class Event:
+    id: str
+    label: str
+    start: float  # seconds into the audio
+    end: float  # so far, while the event is open
+    confidence: float  # the highest score
+    level_dba: float  # equivalent continuous level from start to end
+    peak_dba: float  # of the loudest frame
+    ended_by: str | None  # None while it is open
+
+
+@dataclass
+class _Run:
+    """A class that is being heard. Places are counted in frames."""
+
+    first: int
+    stop: int  # one past the last frame of the sound
+    confidence: float = 0
+    id: str | None = None  # given once it has lasted long enough
+    energy: Energy = field(default_factory=Energy)
+    after: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))  # power of the frames from `stop` on
+
+
+def class_thresholds(manifest: Manifest, settings: EventSettings) -> dict[str, float]:
+    """For the classes to report. The settings overrule the model, and the model the default."""
+    general = manifest.thresholds if settings.threshold is None else dict.fromkeys(manifest.classes, settings.threshold)
+    chosen = general | settings.thresholds
+    return {label: chosen.get(label, DEFAULT_THRESHOLD) for label in settings.classes or manifest.classes}
+
+
+class EventTracker:
+    """Gives each event twice: open, as soon as it is certain, and again when it has ended."""
+
+    def __init__(
+        self,
+        front_end: FrontEndSettings,
+        thresholds: dict[str, float],
+        settings: EventSettings,
+        *,
+        calibration_db: float = 0,
+        id_prefix: str = "",
+    ) -> None:
+        self._thresholds, self._settings, self._calibration_db = thresholds, settings, calibration_db
+        self._hop_seconds, self._window_hop = front_end.hop_seconds, front_end.window_hop_frames
+        self._overhang_seconds = (front_end.frame_samples - front_end.hop_samples) / front_end.sample_rate / 2
+        self._gap_frames = settings.gap_seconds / front_end.hop_seconds
+        self._ids = (f"{id_prefix}{number}" for number in itertools.count(1))
+        self._runs: dict[str, _Run] = {}
+        self._free_from: dict[str, int] = {}  # by class: the first window that is in no earlier event
+        self._recent: deque[tuple[int, Decision]] = deque(maxlen=3)  # each with its first frame
+
+    def update(self, decision: Decision, offset: float = 0) -> list[Event]:
+        """`offset` is the time at which the decision's stream began."""
+        self._recent.append((round((offset + decision.start) / self._hop_seconds), decision))
+        scores, runs = decision.scores, self._runs
+        news: list[Event] = []
+        for label, threshold in self._thresholds.items():
+            if scores[label] > threshold or label in runs:
+                news += self._follow(label)
+        return news
+
+    def close(self, ended_by: str) -> list[Event]:
+        self._recent.clear()
+        return [event for label in list(self._runs) for event in self._end(label, ended_by)]
+
+    def open_events(self) -> list[Event]:
+        return [self._event(label, run, None) for label, run in self._runs.items() if run.id]
+
+    def _follow(self, label: str) -> Iterator[Event]:
+        first, decision = self._recent[-1]
+        if run := self._runs.get(label):
+            # If this window does not hold the sound, the next is the soonest that could.
+            resumes = _edges(decision.frame_power)[0] if self._holds(label, decision) else self._window_hop
+            if first + resumes - run.stop <= self._gap_frames:
+                self._extend(label, run, first, decision)
+            else:
+                yield from self._end(label, "quiet")
+                run, self._free_from[label] = None, first
+        if run is None and decision.scores[label] > self._thresholds[label]:
+            run = self._begin(label)
+        if run and run.id is None and (run.stop - run.first) * self._hop_seconds >= self._settings.min_seconds:
+            run.id = next(self._ids)
+            yield self._event(label, run, None)
+
+    def _holds(self, label: str, decision: Decision) -> bool:
+        return decision.scores[label] > self._thresholds[label] * self._settings.release
+
+    def _begin(self, label: str) -> _Run:
+        """The score may have needed a window or two to rise, and the sound began in the first of them."""
+        windows = [self._recent[-1]]
+        for first, decision in list(self._recent)[-2::-1]:
+            adjoins = first >= max(windows[0][0] - self._window_hop, self._free_from.get(label, 0))
+            if not (adjoins and self._holds(label, decision)):
+                break
+            windows.insert(0, (first, decision))
+        onset = windows[0][0] + _edges(windows[0][1].frame_power)[0]
+        run = self._runs[label] = _Run(onset, onset)
+        for first, decision in windows:
+            self._extend(label, run, first, decision)
+        return run
+
+    def _extend(self, label: str, run: _Run, first: int, decision: Decision) -> None:
+        power = decision.frame_power
+        seen = run.stop + len(run.after) - first  # of this window's frames; negative after dropped audio
+        run.after = np.concatenate([run.after, np.full(max(0, -seen), power[0]), power[max(0, seen) :]])
+        if self._holds(label, decision):
+            gained = max(0, first + _edges(power)[1] - run.stop)
+            run.energy.add(run.after[:gained])
+            run.after, run.stop = run.after[gained:], run.stop + gained
+            run.confidence = max(run.confidence, decision.scores[label])
+
+    def _end(self, label: str, ended_by: str) -> list[Event]:
+        run = self._runs.pop(label)
+        return [self._event(label, run, ended_by)] if run.id else []
+
+    def _event(self, label: str, run: _Run, ended_by: str | None) -> Event:
+        assert run.id is not None
+        start, end = (round(frame * self._hop_seconds + self._overhang_seconds, 3) for frame in (run.first, run.stop))
+        level, peak = run.energy.levels(self._calibration_db)
+        return Event(run.id, label, start, end, round(run.confidence, 4), level, peak, ended_by)
+
+
+def _edges(power: np.ndarray) -> tuple[int, int]:
+    """The frames that hold the sound: from the first to the last that is over the middle of the range, in decibels."""
+    powers = power.tolist()
+    loudest = max(powers)
+    line = min(loudest, max(math.sqrt(loudest * min(powers)), loudest * _EDGE_RANGE))
+    loud = [each >= line for each in powers]
+    return loud.index(True), len(loud) - loud[::-1].index(True)
+
+
+def finished_events(tracker: EventTracker, decisions: Iterable[Decision]) -> list[Event]:
+    """All the events of one recording, by their start."""
+    events = [event for decision in decisions for event in tracker.update(decision) if event.ended_by]
+    return sorted([*events, *tracker.close("end_of_input")], key=lambda event: event.start)

@@ -1,0 +1,1 @@
+"""Labelled audio, as people store it."""

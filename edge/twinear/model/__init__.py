@@ -1,0 +1,1 @@
+"""The model file, its networks, and the fusion of their answers."""

@@ -1,0 +1,78 @@
+"""The JSON half of a model file: everything about a model except its matrices and networks."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from twinear.common.schema import Between, Fraction
+from twinear.errors import TwinearError
+from twinear.features.settings import FrontEndSettings, Group
+
+UNKNOWN = "unknown"
+MAX_CLASSES = 1000
+MAX_STREAMS = 8
+
+
+@dataclass(frozen=True)
+class StreamInfo:
+    name: str
+    inputs: tuple[tuple[Group, ...], ...]  # the feature groups of each network input
+    temperature: Annotated[float, Between(0.01, 100)] = 1  # divides the logits
+    other_bias: Annotated[float, Between(-50, 50)] = 0  # then added to the logit for "none of the classes"
+    discount: Fraction = 0  # share of the stream's mass that becomes ignorance
+
+
+@dataclass(frozen=True)
+class Card:
+    """What `twinear info` tells a person about a model."""
+
+    description: str = ""
+    recipe: str = ""
+    backbone: str = ""
+    data: str = ""
+    credit: str = ""
+    licence: str = ""
+    accuracy: str = ""
+    conversion: str = ""
+    limits: str = ""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    classes: tuple[str, ...]
+    front_end: FrontEndSettings
+    streams: tuple[StreamInfo, ...]
+    open_set: bool = False  # whether each network has one more logit, for "none of the classes"
+    thresholds: dict[str, Fraction] = field(default_factory=dict)  # the score that starts an event, by class
+    card: Card = Card()
+
+    def __post_init__(self) -> None:
+        check_streams({stream.name: stream.inputs for stream in self.streams}, len(self.streams))
+        names = set(self.classes)
+        if not 2 <= len(names) == len(self.classes) <= MAX_CLASSES or names & {UNKNOWN, ""}:
+            raise TwinearError("the classes are not usable", f"Use 2 to {MAX_CLASSES} different names")
+        if not names.issuperset(self.thresholds):
+            raise TwinearError("a threshold is for a class that the model lacks", "Remove it")
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return groups_of([stream.inputs for stream in self.streams])
+
+    @property
+    def logit_count(self) -> int:
+        return len(self.classes) + self.open_set
+
+
+def groups_of(streams: Sequence[Sequence[Sequence[Group]]]) -> tuple[Group, ...]:
+    return tuple(dict.fromkeys(group for inputs in streams for groups in inputs for group in groups))
+
+
+def check_streams(inputs_by_name: Mapping[str, Sequence[Sequence[Group]]], count: int) -> None:
+    if not 1 <= len(inputs_by_name) == count <= MAX_STREAMS:
+        raise TwinearError("the streams are not usable", f"Give 1 to {MAX_STREAMS}, with different names")
+    for name, inputs in inputs_by_name.items():
+        if not re.fullmatch(r"[a-z0-9_-]{1,32}", name) or name in ("average", "fused"):
+            raise TwinearError(f"{name!r} cannot name a stream", "Use another short name in lower case")
+        if not 1 <= len(inputs) <= 4 or not all(0 < len(set(groups)) == len(groups) for groups in inputs):
+            raise TwinearError(f"stream {name} has unusable inputs", "Give 1 to 4 lists of different groups")

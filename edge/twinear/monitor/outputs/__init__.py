@@ -1,0 +1,1 @@
+"""Where events, levels and health go."""

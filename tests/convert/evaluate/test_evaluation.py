@@ -1,0 +1,76 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from twinear_train.data.toy_data import write_clips
+from twinear_train.fit.intervals import proportion
+from twinear_train.fit.run import load_run
+
+HOSTILE = "<img src=x onerror=document.title='ran'> $\\x{$"
+
+
+@pytest.fixture(scope="module")
+def evaluated(cli, toy_run, toy_data, tmp_path_factory):
+    """New clips, one that the run has heard under another name, a wrongly labelled one, and a foreign class."""
+    data, out = tmp_path_factory.mktemp("new"), tmp_path_factory.mktemp("report")
+    write_clips(data, per_class=5, first_seed=100)
+    shutil.copy(toy_data / "siren/siren-0.wav", data / "siren/heard.wav")
+    (data / HOSTILE).mkdir()
+    for path in (data / "engine/engine-100.wav", data / "siren/siren-100.wav"):
+        path.rename(data / HOSTILE / f'"{path.name}')
+    return data, out, cli("evaluate", data, "--run", toy_run.folder, "--out", out)
+
+
+def test_a_run_is_scored_on_what_it_has_not_heard(evaluated):
+    _, out, result = evaluated
+    summary = json.loads((out / "report.json").read_text())
+    assert summary["clips"] == np.sum(summary["confusion"]) == 20 and "Left out 1 clips" in result.stdout
+    assert summary["unfamiliar_answered_unknown"]["clips"] == 2
+    for kind in ("float", "int8"):
+        assert list(summary["accuracy"][kind]) == ["lmc", "mc", "average", "fused"]
+        assert summary["accuracy"][kind]["fused"]["value"] > 0.7
+
+
+def test_a_model_gets_the_answers_of_classify(cli, evaluated, toy_model, tmp_path):
+    data, _, _ = evaluated
+    summary = json.loads(cli("evaluate", data, "--model", toy_model, "--out", tmp_path, "--json").stdout)
+    labels = [
+        json.loads(line)["label"] for line in cli("classify", "--json", "--model", toy_model, data).stdout.splitlines()
+    ]
+    assert np.sum(summary["confusion"], axis=0).tolist() == [labels.count(n) for n in [*summary["classes"], "unknown"]]
+
+
+def test_training_data_gives_no_score(cli, toy_run, toy_data, tmp_path):
+    result = cli("evaluate", toy_data, "--run", toy_run.folder, "--out", tmp_path)
+    assert result.exit_code == 1 and "trained on all of these" in result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+def test_the_page_in_a_browser_keeps_names_as_text_and_needs_no_network(evaluated, tmp_path):
+    _, out, _ = evaluated
+    command = ["chromium", "--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking"]
+    command += ["--disable-component-update", "--disable-sync", "--disable-quic", f"--user-data-dir={tmp_path}"]
+    command += ["--no-sandbox"] * (os.geteuid() == 0) + ["--dump-dom", (out / "report.html").as_uri()]
+    page = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    assert "<title>Run " in page and "&lt;img src=x" in page and "<audio" in page
+    assert {link.partition(":")[0] for link in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data", "file"}
+
+
+def test_cross_validation_tests_each_clip_once_by_a_run_that_never_heard_it(cli, toy_data, tmp_path):
+    summary = json.loads(cli("evaluate", toy_data, "--recipe", "mfcc-svm", "--out", tmp_path, "--json").stdout)
+    assert summary["clips"] == 48 and summary["accuracy"]["float"]["svm"]["value"] > 0.5
+    heard = [clip.file for folder in tmp_path.glob("fold-*") for clip in load_run(folder).plan.clips]
+    assert set(map(heard.count, heard)) == {4}
+    assert "desktop baseline" in cli("convert", tmp_path / "fold-1", "--out", tmp_path / "m.twinear").stderr
+
+
+def test_intervals_are_wilsons_and_widen_with_shared_recordings():
+    hits = np.arange(100) < 80
+    apart, together = proportion(hits, np.arange(100)), proportion(hits, np.arange(100) // 10)
+    assert (apart["low"], apart["high"]) == pytest.approx((0.711, 0.867), abs=0.002)
+    assert together["low"] < 0.5 and together["high"] > 0.93

@@ -1,0 +1,125 @@
+import json
+import re
+import subprocess
+
+import pytest
+
+from tests.edge.monitor.rig import RECOVERY_SECONDS, bursts, free_port, need, noise
+from twinear.monitor.outputs.home_assistant import class_key, discovery
+from twinear.monitor.settings import MqttSettings
+
+
+def by_id(events):
+    return {event["id"]: event for event in events}
+
+
+def test_events_state_and_discovery_reach_the_broker(listen, broker):
+    broker.start()
+    listener = listen("--input", "-", config=broker.settings)
+    listener.until(lambda: broker.received("twinear/shed/availability") == ["online"])
+    listener.feed(bursts(2))
+    assert listener.end_input() == 0
+    listener.until(lambda: broker.received("twinear/shed/availability") == ["online", "offline"])
+    assert broker.events() == by_id(listener.records("event")) and len(broker.events()) == 2
+    assert broker.received("twinear/shed/class/siren") == ["OFF", "ON", "OFF", "ON", "OFF"]
+
+    (config,) = map(json.loads, broker.received("homeassistant/device/twinear_shed/config"))
+    assert config["device"]["identifiers"] and config["origin"]["name"]
+    components = config["components"].values()
+    assert len({component["unique_id"] for component in components}) == len(components)
+    for component in components:
+        assert component["platform"] in ("event", "sensor", "binary_sensor")
+        for part in (component, *component["availability"]):
+            payloads = broker.received(part.get("state_topic") or part["topic"])
+            assert payloads, part
+            for key in re.findall(r"value_json\.(\w+)", part.get("value_template", "")):
+                assert key in json.loads(payloads[-1])
+    starts = map(json.loads, broker.received("twinear/shed/start"))
+    assert {start["event_type"] for start in starts} == set(config["components"]["sound"]["event_types"])
+
+
+def test_events_outlast_a_broker_that_is_down_at_start_and_then_restarts(listen, broker):
+    broker.start()
+    broker.stop()
+    listener = listen("--input", "-", config=broker.settings)
+    for outage in (1, 2):
+        listener.until(lambda: "mqtt" in listener.health["faults"])
+        listener.feed(bursts(3))
+        listener.until_count("event", 3 * outage - 1)
+        broker.start()
+        listener.until(lambda: "mqtt" not in listener.health["faults"], RECOVERY_SECONDS)
+        listener.until(lambda: broker.events() == by_id(listener.records("event")), RECOVERY_SECONDS)
+        if outage == 1:
+            assert len(broker.received("twinear/shed/event")) == len(broker.events())
+            broker.stop()
+    assert [message == "mqtt: working again" for message in listener.said("mqtt")] == [False, True] * 2
+    listener.kill()
+    listener.until(lambda: broker.received("twinear/shed/availability")[-1:] == ["offline"])
+
+
+def test_unsent_events_outlast_a_kill_and_are_not_sent_again_once_confirmed(listen, logged, broker):
+    quick_progress = "import twinear.monitor.service as s; s._PROGRESS_SECONDS = 0.1"
+    first = listen("--input", "-", config=broker.settings, prelude=quick_progress)
+    first.feed(bursts(2))
+    first.feed(noise(3))
+    first.until_count("start", 3)
+    first.until(lambda: len(logged()) == 3)
+    first.kill()
+    assert [event["ended_by"] for event in logged()] == ["quiet", "quiet", "unfinished"]
+
+    broker.start()
+    for run in (1, 2):
+        listener = listen("--input", "-", config=broker.settings)
+        listener.feed(bytes(8000))
+        assert listener.end_input() == 0
+        listener.until(lambda run=run: broker.received("twinear/shed/availability").count("offline") == run)
+        assert broker.events() == by_id(logged()) and len(broker.received("twinear/shed/event")) == 3
+
+
+def test_a_backlog_too_large_for_memory_comes_from_the_log(listen, broker):
+    broker.start()
+    broker.stop()
+    listener = listen(
+        "--input", "-", config=broker.settings, prelude="import twinear.monitor.outputs.mqtt as m; m.MOST_HELD = 4"
+    )
+    listener.feed(bursts(31))
+    listener.until_count("event", 30)
+    broker.start()
+    listener.until(lambda: len(broker.events()) >= 30)
+
+
+def test_tls_and_a_password(listen, broker, tmp_path):
+    key, certificate, passwords = tmp_path / "key.pem", tmp_path / "ca.pem", tmp_path / "passwords"
+    command = [need("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    command += ["-subj", "/CN=broker", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    subprocess.run([need("mosquitto_passwd"), "-b", "-c", passwords, "ann", "hunter2"], check=True)
+    port = free_port()
+    broker.start(f"listener {port} 127.0.0.1\ncertfile {certificate}\nkeyfile {key}\npassword_file {passwords}")
+    secure = broker.settings.replace(str(broker.port), str(port)) + 'tls = true\nusername = "ann"\n'
+
+    for rest, complaint in [
+        ('password = "hunter2"', "signed certificate"),
+        ('password = "hunter3"\nca_file = "ca.pem"', "refused the login"),
+    ]:
+        listener = listen("--input", "-", config=secure + rest)
+        assert complaint in listener.until(lambda listener=listener: listener.said("mqtt"))[0]
+        assert listener.terminate() == 0
+        assert "hunter" not in str(listener.messages + listener.lines)
+    assert not broker.received("twinear/shed/availability")
+
+    listener = listen("--input", "-", config=secure + 'password = "hunter2"\nca_file = "ca.pem"')
+    listener.feed(bursts(2))
+    listener.until(broker.events)
+
+
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_class_names_stay_out_of_topics_and_templates(calibrated):
+    labels = ["a/b", "a+b", "a_b", "#", "{{ x }}", "chien aboyé", "level"]
+    assert len(set(map(class_key, labels))) == len(labels)
+    _, config = discovery(MqttSettings(name="shed"), labels, calibrated=calibrated)
+    assert sum(component.get("device_class") == "sound" for component in config["components"].values()) == len(labels)
+    for component in config["components"].values():
+        assert re.fullmatch(r"[\w/-]+", component["state_topic"], re.ASCII)
+        assert "{{ x }}" not in component.get("value_template", "")
+    assert (config["components"]["level"]["unit_of_measurement"] == "dBA") == calibrated

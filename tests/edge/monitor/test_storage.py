@@ -1,0 +1,149 @@
+import csv
+import os
+import sqlite3
+import time
+from contextlib import closing
+from datetime import datetime
+
+import numpy as np
+import pytest
+import soundfile
+
+from tests.edge.monitor.rig import RATE, bursts, pcm
+from twinear.errors import TwinearError
+from twinear.events.tracker import Event
+from twinear.monitor.faults import Faults
+from twinear.monitor.messages import event_record, timestamp
+from twinear.monitor.outputs.event_log import EventLog
+from twinear.monitor.settings import LogSettings
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "events.db"
+
+
+@pytest.fixture
+def in_berlin():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def event(number, label="siren", when="2026-01-01T00:00+00:00"):
+    return event_record(
+        Event(str(number), label, 1, 3, 0.9, -30, -20, "quiet"), datetime.fromisoformat(when).timestamp()
+    )
+
+
+def write(path, records, faults=None, **settings):
+    with closing(EventLog(LogSettings(path=str(path), **settings), faults or Faults())) as log:
+        for record in records:
+            log.send(record)
+
+
+def level(minute):
+    return {"type": "level", "time": timestamp(60 * minute), "seconds": 60, "level_dba": -50, "peak_dba": -40}
+
+
+def test_the_oldest_entries_make_room(path, logged):
+    write(path, [event(number, "x" * 900) for number in range(200)], max_mb=0.1)
+    assert path.stat().st_size <= 100_000
+    ids = [int(record["id"]) for record in logged()]
+    assert len(ids) > 40 and ids == list(range(200 - len(ids), 200))
+
+
+def test_lowering_the_cap_shrinks_the_file(path, logged):
+    write(path, [event(1), *map(level, range(8000))])
+    assert path.stat().st_size > 300_000 and len(logged("--levels")) == 8000
+    write(path, [], max_mb=0.1)
+    assert path.stat().st_size <= 100_000 and len(logged()) == 1
+
+
+def test_levels_wait_for_company(path, logged):
+    with closing(EventLog(LogSettings(path=str(path)), Faults())) as log:
+        before = path.read_bytes()
+        for minute in range(9):
+            log.send(level(minute))
+        time.sleep(0.1)
+        assert path.read_bytes() == before
+    assert len(logged("--levels")) == 9
+
+
+@pytest.mark.parametrize(
+    "spoil, complaint",
+    [
+        ("PRAGMA user_version = 2", "version 2.*Upgrade"),
+        ("PRAGMA application_id = 0", "not a twinear"),
+        ("", "not a twinear"),
+    ],
+)
+def test_a_newer_or_foreign_file_is_refused_and_left_alone(cli, path, spoil, complaint):
+    write(path, [event(1)])
+    with closing(sqlite3.connect(path)) as database:
+        database.execute(spoil)
+    if not spoil:
+        path.write_text("my notes\n" * 200)
+    before = path.read_bytes()
+    with pytest.raises(TwinearError, match=complaint):
+        write(path, [event(2)])
+    assert cli("events", "--log", path).exit_code == 1 and path.read_bytes() == before
+
+
+def test_a_damaged_log_is_set_aside(path, logged):
+    write(path, [event(1)])
+    path.write_bytes(damaged := path.read_bytes()[:100] + b"\xff" * 20_000)
+    write(path, [event(2)], faults := Faults())
+    assert [record["id"] for record in logged()] == ["2"] and "damaged" in faults.current()["log file"]
+    assert next(path.parent.glob("*.damaged-*")).read_bytes() == damaged
+
+
+def test_a_log_that_can_never_be_written_is_an_error_at_start(path):
+    path.touch()
+    with pytest.raises(TwinearError, match="Cannot write the event log"):
+        write(path / "below.db", [])
+
+
+def test_events_by_time_class_and_hour(cli, path, logged, in_berlin):
+    times = ["2026-10-24T21:59+00:00", "2026-10-25T00:10+00:00", "2026-10-25T00:50+00:00", "2026-10-25T01:10+00:00"]
+    write(path, [*(event(number, when=when) for number, when in enumerate(times)), event(4, "=1+1", times[1])])
+
+    def ids(*arguments):
+        return "".join(record["id"] for record in logged(*arguments))
+
+    assert ids("--since", "2026-10-25") == "1234" and ids("--until", "2026-10-25T00:50Z") == "014"
+    assert ids("--class", "siren", "--since", "2026-10-25 00:00") == "123" and ids("--until", "9999d") == ""
+    assert [(row["hour"][11:], row["count"]) for row in logged("--by-hour", "--class", "siren")] == [
+        ("23:00:00+02:00", 1),
+        ("02:00:00+02:00", 2),
+        ("02:00:00+01:00", 1),
+    ]
+    rows = list(csv.DictReader(cli("events", "--log", path, "--csv").stdout.splitlines()))
+    assert (rows[4]["label"], rows[4]["level_dba"]) == ("'=1+1", "-30.0")
+    assert "2026-10-24 23:59:00  siren" in cli("events", "--log", path).stdout
+    assert "nearest name is 'siren'" in cli("events", "--log", path, "--class", "sirn").stderr
+    assert "'01/02/2026' is not a time" in cli("events", "--log", path, "--since", "01/02/2026").stderr
+
+
+def test_a_missing_log_is_an_error_and_is_not_created(cli, path):
+    result = cli("events", "--log", path)
+    assert result.exit_code == 1 and "no event log" in result.stderr and not path.exists()
+
+
+def test_clips_hold_the_event_stay_under_the_cap_and_spare_other_files(listen, tmp_path):
+    folder = tmp_path / "clips"
+    folder.mkdir()
+    (folder / "mine.wav").write_bytes(bytes(999))
+    os.utime(folder / "mine.wav", (0, 0))
+    for _ in range(2):  # the second run counts the clips of the first
+        listener = listen("--input", "-", config='[clips]\nfolder = "clips"\nmax_mb = 0.25')
+        listener.feed(bursts(5))
+        assert listener.end_input() == 0
+    clips = sorted(set(folder.iterdir()) - {folder / "mine.wav"})
+    assert (folder / "mine.wav").exists() and sum(clip.stat().st_size for clip in clips) <= 250_000
+    events = listener.records("event")[-3:]
+    assert [clip.stem.rpartition("_")[2] for clip in clips] == [event["id"] for event in events]
+    span = slice(round((events[0]["start"] - 1) * RATE), round((events[0]["end"] + 1) * RATE))
+    assert np.array_equal(soundfile.read(clips[0], dtype="int16")[0], np.frombuffer(pcm(bursts(5)), "<i2")[span])

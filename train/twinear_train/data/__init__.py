@@ -1,0 +1,1 @@
+"""Training audio: splits, cached features, augmentation and synthesis."""

@@ -1,0 +1,169 @@
+"""Each clip's windows, computed once, in parallel, by the device's own code, and kept on disk.
+
+A cache file is an array of records: the loudest frame's power, then the recipe's groups in half precision.
+"""
+
+import hashlib
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import joblib
+import numpy as np
+from tqdm import tqdm
+
+from twinear.audio.decoding import mono_blocks
+from twinear.common.files import atomic_path, write_text
+from twinear.errors import AudioError
+from twinear.features.extraction import Features, Windows
+from twinear.features.settings import FrontEnd, Group
+from twinear.features.windowing import Windower, clip_windows
+from twinear_train.data import augment
+
+T = TypeVar("T")
+_Backgrounds = tuple[tuple[Path, str], ...]  # each with its file's key
+_VERSION = 3  # raise it when decoding, features or augmentation change
+_AUGMENT_SECONDS = 30  # a long recording is altered in parts of this length
+_MAX_BACKGROUNDS = 32
+_WORTH_A_WORKER_FILES, _WORTH_A_WORKER_BYTES = 100, 16 << 20  # starting one takes about a second
+
+
+def cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "twinear" / "features"
+    return Path(os.environ.get("TWINEAR_CACHE") or usual)
+
+
+@dataclass(frozen=True)
+class Cached:
+    file: Path
+    count: int
+    digest: str = ""  # of the decoded samples, which tells copies apart from other clips
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureCache:
+    front_end: FrontEnd
+    groups: tuple[Group, ...]
+    folder: Path
+
+    @classmethod
+    def open(cls, front_end: FrontEnd, groups: tuple[Group, ...]) -> "FeatureCache":
+        groups = tuple(group for group in get_args(Group) if group in groups)
+        banks = [array.tobytes() for array in vars(front_end.banks).values()]
+        return cls(front_end, groups, cache_folder() / _key(_VERSION, front_end.settings, groups, banks))
+
+    @cached_property
+    def record(self) -> np.dtype:
+        frames = self.front_end.settings.window_frames
+        groups = [(group, np.float16, (frames, self.front_end.width(group))) for group in self.groups]
+        return np.dtype([("loudest", np.float32, (1,)), *groups])
+
+    def windows(self, records: np.ndarray) -> Windows:
+        groups = {group: records[group].astype(np.float32) for group in self.groups}
+        return Windows(np.zeros(len(records), int), groups, records["loudest"])
+
+    def clean(self, paths: Sequence[Path]) -> list[Cached | AudioError]:
+        files = [self.folder / _file_key(path) for path in paths]
+        jobs = {file: (path, file) for path, file in zip(paths, files, strict=True) if not _is_whole(file)}
+        errors = dict(zip(jobs, _in_parallel(self._write_clean, list(jobs.values()), "Features"), strict=True))
+        return [errors.get(file) or self._cached(file, _digest_file(file).read_text()) for file in files]
+
+    def augmented(self, paths: Sequence[Path], copies: Sequence[int], seed: int, noise: Sequence[Path]) -> list[Cached]:
+        """`copies` altered excerpts for each clip, or for each half minute of a long one."""
+        backgrounds = tuple((path, _file_key(path)) for path in noise[:_MAX_BACKGROUNDS])
+        jobs = [
+            (path, self.folder / _key(_file_key(path), count, seed, backgrounds), count, seed, backgrounds)
+            for path, count in zip(paths, copies, strict=True)
+        ]
+        _in_parallel(self._write_augmented, [job for job in jobs if not job[1].exists()], "Augmenting")
+        return [self._cached(file) for _, file, *_ in jobs]
+
+    def _cached(self, file: Path, digest: str = "") -> Cached:
+        return Cached(file, file.stat().st_size // self.record.itemsize, digest)
+
+    def _write_clean(self, path: Path, file: Path) -> AudioError | None:
+        digest = hashlib.sha256()
+
+        def batches() -> Iterator[Windows]:
+            windower = Windower(Features(self.front_end, self.groups))
+            for block in mono_blocks(path, self.front_end.settings.sample_rate):
+                digest.update(block.tobytes())
+                yield from windower.feed(block)
+            yield from windower.finish(np.empty(0, np.float32))
+
+        try:
+            self._write(file, batches())
+        except AudioError as error:
+            return error
+        write_text(_digest_file(file), digest.hexdigest())
+        return None
+
+    def _write_augmented(self, path: Path, file: Path, copies: int, seed: int, backgrounds: _Backgrounds) -> None:
+        settings = self.front_end.settings
+        rate, length = settings.sample_rate, settings.samples_for(settings.window_frames + settings.window_hop_frames)
+
+        def batches() -> Iterator[Windows]:
+            features, noises = Features(self.front_end, self.groups), _background_sounds(backgrounds, rate)
+            for part in _parts(path, rate):
+                # Seeded by the sound, so that neither a file's name nor its neighbours change the result.
+                rng = np.random.default_rng([seed, zlib.crc32(part.tobytes())])
+                for _ in range(copies):
+                    yield from clip_windows(features, augment.altered(rng, part, length, rate, noises))
+
+        self._write(file, batches())
+
+    def _write(self, file: Path, batches: Iterable[Windows]) -> None:
+        with atomic_path(file) as partial, partial.open("wb") as out:
+            for windows in batches:
+                records = np.empty(len(windows), self.record)
+                records["loudest"] = windows.frame_power.max(axis=1, keepdims=True)
+                for group in self.groups:
+                    records[group] = windows.groups[group]
+                out.write(records.tobytes())
+
+
+def _parts(path: Path, rate: int) -> Iterator[np.ndarray]:
+    waiting = np.empty(0, np.float32)
+    for block in mono_blocks(path, rate):
+        waiting = np.concatenate([waiting, block])
+        while len(waiting) >= 2 * _AUGMENT_SECONDS * rate:
+            part, waiting = np.split(waiting, [_AUGMENT_SECONDS * rate])
+            yield part
+    yield waiting if len(waiting) else np.zeros(1, np.float32)
+
+
+@cache
+def _background_sounds(backgrounds: _Backgrounds, rate: int) -> list[np.ndarray]:
+    return [next(_parts(path, rate)) for path, _ in backgrounds]
+
+
+def _digest_file(file: Path) -> Path:
+    return file.with_suffix(".sha256")
+
+
+def _is_whole(file: Path) -> bool:
+    return file.exists() and _digest_file(file).exists()
+
+
+def _file_key(path: Path) -> str:
+    try:
+        status = path.stat()
+    except OSError:
+        return _key(path)  # reading it will say why
+    return _key(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def _key(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def _in_parallel(work: Callable[..., T], jobs: Sequence[tuple[Any, ...]], title: str) -> list[T]:
+    """Each job starts with the path of an audio file."""
+    size = sum(path.stat().st_size for path, *_ in jobs if os.path.isfile(path))
+    worthwhile = max(len(jobs) // _WORTH_A_WORKER_FILES, min(len(jobs), size // _WORTH_A_WORKER_BYTES), 1)
+    run = joblib.Parallel(min(joblib.cpu_count(), worthwhile), return_as="generator")
+    return list(tqdm(run(joblib.delayed(work)(*job) for job in jobs), title, len(jobs), leave=False, disable=None))

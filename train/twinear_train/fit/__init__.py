@@ -1,0 +1,1 @@
+"""From labelled clips and a recipe to a run."""

@@ -1,0 +1,135 @@
+"""A training run on disk: run.json, normalisation.npz and a .keras file for each stream."""
+
+import json
+import zipfile
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from twinear.common.files import write_text
+from twinear.common.schema import parse
+from twinear.errors import TwinearError
+from twinear.features.normalisation import Normalisation
+from twinear.learn.dataset import Clip
+from twinear.model.manifest import Card, Manifest, StreamInfo
+from twinear_train.backend import keras
+from twinear_train.data.examples import Examples
+from twinear_train.data.feature_cache import FeatureCache
+from twinear_train.fit.job import Epoch, predict
+from twinear_train.fit.scoring import WindowLogits
+from twinear_train.recipes import Recipe
+
+FORMAT, VERSION = "twinear-run", 1
+RECORD_NAME, NORMALISATION_NAME = "run.json", "normalisation.npz"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What was asked for. A run resumes only under the same plan."""
+
+    recipe: Recipe
+    seed: int
+    backbone: str
+    classes: tuple[str, ...]
+    open_set: bool
+    clips: tuple[Clip, ...]
+    digests: tuple[str, ...]  # of each clip's decoded samples
+    folds: tuple[int, ...]  # of each clip: 0 is the validation set, and background is -1
+
+
+@dataclass(frozen=True)
+class Outcome:
+    streams: tuple[StreamInfo, ...]
+    history: dict[str, tuple[Epoch, ...]]
+    held_out_clips: int
+    held_out_accuracy: dict[str, float] = field(default_factory=dict)  # by stream, `average` and `fused`
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    plan: Plan
+    outcome: Outcome
+
+    @property
+    def manifest(self) -> Manifest:
+        plan = self.plan
+        return Manifest(plan.classes, plan.recipe.front_end, self.outcome.streams, plan.open_set, card=self._card())
+
+    def _card(self) -> Card:
+        plan, outcome = self.plan, self.outcome
+        return Card(
+            recipe=plan.recipe.name,
+            backbone=plan.backbone,
+            data=f"{len(plan.clips)} clips from {len({clip.recording for clip in plan.clips})} recordings",
+            accuracy=f"{outcome.held_out_accuracy['fused']:.1%} in float on {outcome.held_out_clips} validation clips, "
+            "held out by recording",
+        )
+
+    @cached_property
+    def cache(self) -> FeatureCache:
+        return FeatureCache.open(self.plan.recipe.design(), self.plan.recipe.groups)
+
+    @cached_property
+    def normalisation(self) -> Normalisation:
+        try:
+            with np.load(self.folder / NORMALISATION_NAME) as arrays:
+                return Normalisation.from_arrays(arrays)
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise _damaged(self.folder, NORMALISATION_NAME) from error
+
+    @cached_property
+    def networks(self) -> dict[str, keras.Model]:
+        try:
+            names = [stream.name for stream in self.outcome.streams]
+            return {name: keras.saving.load_model(self.folder / f"{name}.keras", compile=False) for name in names}
+        except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+            raise _damaged(self.folder, "a .keras file") from error
+
+    def logits(self, examples: Examples) -> WindowLogits:
+        """From the float networks in Keras."""
+        streams = self.outcome.streams
+        logits = [predict(self.networks[s.name], examples, s.inputs, self.normalisation) for s in streams]
+        return WindowLogits(np.stack(logits, axis=1), examples.loudest, examples.clip)
+
+
+def write_record(folder: Path, plan: Plan, outcome: Outcome | None) -> None:
+    record = {
+        "format": FORMAT,
+        "version": VERSION,
+        "outcome": outcome and asdict(outcome),
+        "plan": asdict(plan),
+    }
+    write_text(folder / RECORD_NAME, json.dumps(record, indent=1, allow_nan=False))
+
+
+def read_record(folder: Path) -> tuple[Plan, Outcome | None]:
+    path = folder / RECORD_NAME
+    try:
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise TwinearError(f"{folder} is not a training run", "Give the folder that `twinear train` wrote") from error
+    except (ValueError, RecursionError) as error:
+        raise _damaged(folder, RECORD_NAME) from error
+    if not isinstance(record, dict) or record.get("format") != FORMAT:
+        raise TwinearError(f"{folder} is not a training run", "Give the folder that `twinear train` wrote")
+    if record.get("version") != VERSION:
+        raise TwinearError(
+            f"{folder} has run format {record.get('version')}; this release reads {VERSION}",
+            "Upgrade twinear",
+        )
+    outcome = record.get("outcome")
+    return parse(Plan, record.get("plan"), str(path)), outcome and parse(Outcome, outcome, str(path))
+
+
+def load_run(folder: Path) -> Run:
+    plan, outcome = read_record(folder)
+    if outcome is None:
+        raise TwinearError(f"The run in {folder} is not finished", "Repeat its `twinear train` command to resume it")
+    return Run(folder, plan, outcome)
+
+
+def _damaged(folder: Path, part: str) -> TwinearError:
+    return TwinearError(f"The run in {folder} is damaged: {part} cannot be read", "Restore it or train again")

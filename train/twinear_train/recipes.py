@@ -1,0 +1,104 @@
+"""A recipe is data: front end, streams and training settings, named in recipes.toml or in a user's file."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from twinear.common.schema import Between, parse, read_toml
+from twinear.errors import TwinearError, suggest
+from twinear.features.settings import FrontEnd, FrontEndSettings, Group
+from twinear.model.manifest import check_streams, groups_of
+from twinear_train.data.filterbanks import FilterSettings, design_front_end
+
+DEFAULT_RECIPE = "default"
+
+
+@dataclass(frozen=True)
+class StreamRecipe:
+    name: str
+    network: Literal["mel-backbone", "mfcc-backbone", "su", "scene-cnn", "bpnn", "svm"]
+    inputs: tuple[tuple[Group, ...], ...]
+
+
+@dataclass(frozen=True)
+class TrainingSettings:
+    epochs: Annotated[int, Between(1, 100_000)]
+    batch_size: Annotated[int, Between(2, 65_536)]
+    learning_rate: Annotated[float, Between(1e-8, 1)]
+    l2: Annotated[float, Between(0, 10)]
+    augmented_copies: Annotated[int, Between(0, 100)] = 0
+    validation_share: Annotated[float, Between(0.05, 0.5)] = 0.2
+    steps_per_epoch: Annotated[int, Between(1, 10_000_000)] | None = None  # by default, one pass over the data
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    description: str
+    front_end: FrontEndSettings
+    filters: FilterSettings
+    streams: tuple[StreamRecipe, ...]
+    training: TrainingSettings
+    depth: Literal[4, 6, 8] = 4  # convolution layers of a `su` network
+
+    def __post_init__(self) -> None:
+        check_streams({stream.name: stream.inputs for stream in self.streams}, len(self.streams))
+        if len({stream.network.endswith("-backbone") for stream in self.streams}) > 1:
+            raise TwinearError("pretrained and other networks are mixed", "Use networks of one kind")
+        if any(len(stream.inputs) > 1 and stream.network != "su" for stream in self.streams):
+            raise TwinearError("only a `su` network takes several inputs", "Give the others one list of groups")
+
+    @property
+    def pretrained(self) -> bool:
+        return self.streams[0].network.endswith("-backbone")
+
+    @property
+    def convertible(self) -> bool:
+        return all(stream.network != "svm" for stream in self.streams)
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return groups_of([stream.inputs for stream in self.streams])
+
+    def design(self) -> FrontEnd:
+        return design_front_end(self.front_end, self.filters)
+
+
+@cache
+def _named_tables() -> dict[str, Any]:
+    return read_toml(Path(__file__).with_name("recipes.toml"))
+
+
+def recipe_names() -> list[str]:
+    return list(_named_tables())
+
+
+def load_recipe(name_or_file: str = DEFAULT_RECIPE, **training: int | float | None) -> Recipe:
+    """A named recipe or a TOML file. Keyword arguments other than None replace training settings."""
+    path = Path(name_or_file)
+    if name_or_file not in _named_tables() and (path.suffix.lower() == ".toml" or path.is_file()):
+        name, table = path.stem, read_toml(path)
+    else:
+        name, table = name_or_file, {"base": name_or_file}
+    changes = {"training": {key: value for key, value in training.items() if value is not None}}
+    return parse(Recipe, _merged({"name": name, **_resolved(table)}, changes), f"Recipe {name_or_file}")
+
+
+def _resolved(table: dict[str, Any]) -> dict[str, Any]:
+    if "base" not in table:
+        return table
+    base = str(table["base"])
+    if base not in _named_tables():
+        raise TwinearError(f"There is no recipe {base!r}", suggest(base, _named_tables()))
+    return _merged(_resolved(_named_tables()[base]), {key: table[key] for key in table if key != "base"})
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = {**base, **changes}
+    for key in base.keys() & changes.keys():
+        if isinstance(base[key], dict):
+            if not isinstance(changes[key], dict):
+                raise TwinearError(f"The recipe's {key!r} is not a table", f"Write it as [{key}]")
+            merged[key] = {**base[key], **changes[key]}
+    return merged
