@@ -8,7 +8,15 @@ from threading import Lock
 import numpy as np
 import numpy.typing as npt
 
-from twinear.audio.samples import BLOCK_SAMPLES, MonoConverter, channels_last, check_format, make_finite, to_float
+from twinear.audio.samples import (
+    BLOCK_SAMPLES,
+    MonoConverter,
+    as_samples,
+    channels_last,
+    check_format,
+    make_finite,
+    to_float,
+)
 from twinear.errors import AudioError, ModelError
 from twinear.features.extraction import Features, Windows
 from twinear.features.windowing import Windower
@@ -57,7 +65,7 @@ class Classifier:
             return
         if sample_rate is None:
             raise AudioError("Samples need their rate", "Pass sample_rate in Hz")
-        samples = np.asarray(audio)
+        samples = as_samples(audio)
         if samples.size == 0:
             raise AudioError("There are no samples", "Pass some audio")
         samples = channels_last(samples, None)
@@ -121,7 +129,7 @@ class Stream:
 
     def feed(self, samples: npt.ArrayLike) -> list[Decision]:
         """The decisions that these samples complete."""
-        array = np.asarray(samples)
+        array = as_samples(samples)
         if array.size == 0:
             return []
         array = channels_last(array, self._channels)

@@ -1,5 +1,6 @@
 """From arrays as people have them to mono float32 at the model's rate."""
 
+import mmap
 import numbers
 
 import numpy as np
@@ -11,7 +12,8 @@ from twinear.errors import AudioError
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1000, 384_000
 MAX_CHANNELS = 32
 BLOCK_SAMPLES = 1 << 17  # larger blocks leave the cache, and come from the system page by page
-_LOUDEST = 1e6  # far over full scale, yet its square fits float32
+_LOUDEST = 256  # 48 dB over full scale, which leaves room for recorders that save floats
+_WIDEST_PCM = 2.0**32  # a sample beyond this is damage, on no scale
 _PROBE_STEP = 64  # polarity is judged on one sample in this many
 _OPPOSED = 0.7  # a correlation below minus this means that a channel is wired in opposite phase
 
@@ -26,12 +28,44 @@ def check_format(sample_rate: float, channels: int = 1) -> None:
         raise AudioError(f"{channels} channels are not supported", f"Use 1 to {MAX_CHANNELS}")
 
 
+def as_samples(audio: object) -> np.ndarray:
+    """Whatever a caller passed as samples, as an array of numbers. It is not copied if it is one already."""
+    if _is_bytes(audio) or (isinstance(audio, list | tuple) and audio and _is_bytes(audio[0])):
+        raise AudioError(
+            "bytes do not say how their samples are stored",
+            'For 16-bit PCM pass numpy.frombuffer(data, "<i2"), and for a file its path',
+        )
+    try:
+        array = np.asarray(audio)
+    except ValueError as error:
+        raise AudioError(
+            "the samples are in rows of different lengths", "Pass one array, joining chunks with numpy.concatenate"
+        ) from error
+    except (TypeError, RuntimeError) as error:  # such as a tensor on a GPU
+        raise AudioError(f"numpy cannot read this {type(audio).__name__}", "Pass a numpy array") from error
+    if array.ndim == 0:
+        raise AudioError(f"a {type(audio).__name__} is not an array of samples", "Pass a numpy array")
+    return array
+
+
+def _is_bytes(audio: object) -> bool:
+    if isinstance(audio, memoryview):
+        return audio.itemsize == 1
+    return isinstance(audio, bytes | bytearray | mmap.mmap)
+
+
 def to_float(samples: npt.ArrayLike) -> np.ndarray:
     """A float32 copy with full scale at 1. Integers are read as PCM of their own width."""
     array = np.asarray(samples)
     kind, size = array.dtype.kind, array.dtype.itemsize
     if kind == "f":
-        return array.astype(np.float32)
+        if count_at_integer_scale(array):
+            raise AudioError(
+                f"float samples are over {_LOUDEST} times full scale, as integers would be",
+                "Divide them by 2**15, 2**23 or 2**31, so that full scale is 1",
+            )
+        with np.errstate(over="ignore"):  # make_finite deals with what overflows
+            return array.astype(np.float32)
     if kind == "i" and size <= 4:
         floats = array.astype(np.float32)
         floats *= 2.0 ** (1 - 8 * size)
@@ -64,11 +98,23 @@ def channels_last(array: np.ndarray, channels: int | None) -> np.ndarray:
     )
 
 
+def _is_in_range(floats: np.ndarray) -> bool:
+    return floats.size == 0 or bool(floats.max() <= _LOUDEST and floats.min() >= -_LOUDEST)
+
+
+def count_at_integer_scale(floats: np.ndarray) -> int:
+    """How many samples are too large for sound, yet of a size that integer PCM has."""
+    if _is_in_range(floats):
+        return 0
+    sizes = np.abs(floats, dtype=np.float64 if floats.itemsize < 4 else None)
+    return int(np.count_nonzero((sizes > _LOUDEST) & (sizes <= _WIDEST_PCM)))
+
+
 def make_finite(block: np.ndarray) -> bool:
     """Zeroes NaN and absurd samples in place, and says whether there were any."""
-    if block.size == 0 or (block.max() < _LOUDEST and block.min() > -_LOUDEST):
+    if _is_in_range(block):
         return False
-    block[~(np.abs(block) < _LOUDEST)] = 0
+    block[~(np.abs(block) <= _LOUDEST)] = 0
     return True
 
 
