@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from twinear.cli.options import PATH
+from twinear.common.files import MODEL_FILE, check_output
 from twinear.common.schema import parse, read_toml
 from twinear.errors import printable
 from twinear.model.manifest import Card
@@ -18,6 +19,7 @@ from twinear.model.manifest import Card
 )
 def convert(run: Path, out: Path, card: Path | None) -> None:
     """Quantise RUN's networks to int8, check them against Keras, and write one model file."""
+    check_output(out, MODEL_FILE)
     given = parse(Card, read_toml(card), str(card)) if card else None
     from twinear_convert import conversion
     from twinear_train.fit.run import load_run

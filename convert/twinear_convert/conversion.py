@@ -26,8 +26,6 @@ MAX_GATE_CLIPS = 1000
 
 def convert(run: Run, out: Path, *, card: Card | None = None, report: Callable[[str], None] = print) -> Model:
     """Writes the model unless int8 is materially worse than Keras. The filled fields of `card` go on its card."""
-    if out.is_dir() or (out.exists() and out.suffix != ".twinear"):
-        raise TwinearError(f"{out} exists and is not a .twinear file", "Choose another --out")
     model = quantised_model(run)
     rows = compare_on(run, model, _some_clips(run, MAX_GATE_CLIPS, validation=True))
     heard = " (the final heads were fitted on these too, so read the differences)" * run.plan.recipe.pretrained

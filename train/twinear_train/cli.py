@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from twinear.cli.options import PATH
+from twinear.common.files import ARRAYS_FILE, check_output, check_writable
 from twinear.errors import printable
 from twinear.learn.dataset import read_dataset
 from twinear_train.data.splits import check_trainable
@@ -47,6 +48,7 @@ def train(
 
     After an interruption, the same command resumes.
     """
+    check_writable(out, folder=True)
     chosen, clips = load_recipe(recipe or DEFAULT_RECIPE, epochs=epochs), read_dataset(data, background)
     check_trainable(clips)  # again after unusable files are dropped; here it spares the wait
     from twinear_train.fit import training
@@ -88,6 +90,8 @@ def recipes(name: str | None) -> None:
 @click.option("--scenes", type=click.IntRange(10), default=80_000, show_default=True, help="Mixtures to learn from.")
 def pretrain(data: Path, teacher: Path, work: Path, out: Path, steps: int, scenes: int) -> None:
     """Teach both backbones from random weights. DATA holds esc10/ and ambient/."""
+    check_output(out, ARRAYS_FILE, [teacher])
+    check_writable(work, folder=True)
     from twinear_train.pretrain import pipeline
 
     pipeline.pretrain(data, teacher, work, out, steps=steps, scenes=scenes)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from twinear_firmware import installer
 
-from twinear.common.files import atomic_path
+from twinear.common.files import FileKind, atomic_path, check_output
 from twinear.common.schema import read_toml
 from twinear.diagnostics.verify import require_agreement, verify_model
 from twinear.errors import TwinearError
@@ -29,7 +29,9 @@ def write_package(
     model: str, board: Board, out: Path, *, config: Path | None = None, report: Callable[[str], None] = print
 ) -> None:
     """`config` becomes the board's settings, unless the board has some already."""
-    _check_destination(out)
+    check_output(out, FileKind("a board package", _is_package), [model, config])
+    if out.suffix.lower() == ".zip":
+        raise TwinearError(f"{out} would be a tar archive, not a zip", "Give --out a name that ends in .tar.gz")
     loaded = read_model(model)
     check_fits(loaded, board)
     require_agreement(verify_model(loaded))
@@ -63,17 +65,12 @@ def write_package(
     _write_archive({installer.CONTENTS: json.dumps(contents, indent=1).encode(), **files}, out, private=bool(config))
 
 
-def _check_destination(out: Path) -> None:
-    if out.suffix.lower() == ".zip" or (out.exists() and not (out.is_file() and _is_package(out))):
-        raise TwinearError(f"{out} cannot be replaced by a tar archive", "Give --out a new name that ends in .tar.gz")
-
-
 def _is_package(path: Path) -> bool:
     try:
         with tarfile.open(path) as archive:
             return (first := archive.next()) is not None and first.name.startswith(f"{FOLDER}/")
     except (tarfile.TarError, EOFError):
-        return path.stat().st_size == 0
+        return False
 
 
 def _settings(path: Path, board: Board, *, own: bool) -> str:

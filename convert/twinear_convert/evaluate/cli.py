@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from twinear.cli.options import PATH, json_option
-from twinear.common.files import write_text
+from twinear.common.files import FileKind, check_output, starts_with, write_text
 from twinear.errors import printable
 from twinear.features.extraction import Features
 from twinear.learn.dataset import read_dataset
@@ -12,6 +12,11 @@ from twinear.model.file import read_model
 from twinear_train import cli as training_options
 from twinear_train.data.splits import split_off
 from twinear_train.recipes import DEFAULT_RECIPE, load_recipe
+
+_REPORTS = {
+    "report.json": FileKind("an evaluation", starts_with(rb'{\s*"format": "twinear-evaluation"')),
+    "report.html": FileKind("an evaluation", starts_with(rb'<!doctype html>\n<html lang="en"><meta charset="utf-8">')),
+}
 
 
 @click.command()
@@ -48,6 +53,8 @@ def evaluate(
     """
     if sum(map(bool, (model, run, recipe or backbone or epochs))) > 1:
         raise click.UsageError("Choose one of --model, --run and a recipe to train.")
+    for name, kind in _REPORTS.items():
+        check_output(out / name, kind, [data])
     clips = read_dataset(data, background)
     if folds and (model or run):
         clips = [clip for fold in dict.fromkeys(folds) for clip in split_off(clips, fold)[1]]

@@ -7,11 +7,12 @@ import click
 from twinear.classifier import Classifier
 from twinear.cli.monitor_options import class_option, config_option, model_option, settings_from
 from twinear.cli.options import PATH, json_option
+from twinear.common.files import MODEL_FILE, check_output
 from twinear.common.formatting import json_line
 from twinear.errors import printable
 from twinear.events.thresholds import Choice, choose_thresholds, poisson_upper_bound
 from twinear.events.trials import run_trials
-from twinear.model.file import read_model, write_model
+from twinear.model.file import find_model, read_model, write_model
 from twinear.monitor.settings import check_classes
 
 
@@ -48,6 +49,8 @@ def thresholds(
     """
     settings = settings_from(config, model=model, classes=classes, per_hour=per_hour)
     loaded = read_model(settings.model)
+    if out is not None:
+        check_output(out, MODEL_FILE, [find_model(settings.model)])
     check_classes(settings, loaded.manifest.classes)
     labels = list(dict.fromkeys(settings.events.classes or loaded.manifest.classes))
     quiet, clips = run_trials(Classifier(loaded), labels, settings.events, data, background)

@@ -16,6 +16,7 @@ from typing import Literal
 import numpy as np
 
 from twinear.audio.samples import to_float
+from twinear.common.files import check_writable
 from twinear.diagnostics.verify import require_agreement, verify_model
 from twinear.errors import TwinearError
 from twinear.model.file import read_model
@@ -107,9 +108,10 @@ def check_settings(settings: Settings, config: Path | None, *, with_classes: boo
     if with_classes:
         check_classes(settings, read_model(settings.model).manifest.classes)
     if settings.log.enabled:
-        _require_writable(settings.log.file, "log.path")
+        check_writable(settings.log.file, remedy="Change its permissions, or log.path in the settings")
     if settings.clips.folder:
-        _require_writable(Path(settings.clips.folder), "clips.folder")
+        remedy = "Change its permissions, or clips.folder in the settings"
+        check_writable(Path(settings.clips.folder), folder=True, remedy=remedy)
     if settings.input.is_stream and not shutil.which("ffmpeg"):
         raise TwinearError("Listening to a URL needs ffmpeg", "Run: sudo apt install ffmpeg")
     mqtt = settings.mqtt
@@ -119,12 +121,6 @@ def check_settings(settings: Settings, config: Path | None, *, with_classes: boo
         if not os.access(file, os.R_OK):
             raise TwinearError(f"Cannot read {file}", "Copy it there, or correct its path under [mqtt]")
     return f"{config} is usable" if config else "the defaults are usable"
-
-
-def _require_writable(path: Path, key: str) -> None:
-    nearest = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
-    if not os.access(nearest, os.W_OK) or (nearest != path and not nearest.is_dir()):
-        raise TwinearError(f"Cannot write to {path}", f"Change its permissions, or {key} in the settings")
 
 
 def check_microphone(settings: InputSettings) -> str:

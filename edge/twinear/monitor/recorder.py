@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from twinear.audio.finding import is_hidden
+from twinear.common.files import check_writable
 from twinear.errors import TwinearError
 from twinear.monitor.sources.source import Source
 
@@ -20,7 +21,7 @@ def take_paths(data: Path, label: str) -> Iterator[Path]:
     unusable = not label.strip() or is_hidden(label) or not label.isprintable() or set(label) & set("/\\")
     if unusable or len(label.encode()) > _MAX_NAME_BYTES:
         raise TwinearError(f"{label!r} cannot name a class's folder", "Use a short name with no slash or leading dot")
-    (data / label).mkdir(parents=True, exist_ok=True)
+    check_writable(data / label, folder=True)
     session = f"{datetime.now():%Y%m%d-%H%M%S}-{os.urandom(3).hex()}"  # a board's clock may repeat itself
     return (data / label / f"{session}__{take:03}.wav" for take in count(1))
 

@@ -7,13 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 
 from twinear.classifier import Classifier
-from twinear.common.files import atomic_path
-from twinear.errors import TwinearError, printable
+from twinear.common.files import PLOT_FILE, atomic_path, check_output
+from twinear.errors import printable
 from twinear.model.fusion import Evidence
 from twinear.model.manifest import UNKNOWN
 from twinear.pages.spectrogram import MOST_COLUMNS, draw_spectrogram, new_figure
 
-_FORMATS = (".png", ".svg", ".pdf")
 _MOST_CLASSES = 9
 _GREY = "#c8c8c8"
 
@@ -31,8 +30,7 @@ class FilePlot:
     """Notes the beliefs as a file's evidence passes through, so that a picture costs no second run of the networks."""
 
     def __init__(self, classifier: Classifier, path: Path, out: Path) -> None:
-        if out.suffix.lower() not in _FORMATS:
-            raise TwinearError(f"Cannot draw to {out}", f"End its name with {', '.join(_FORMATS)}")
+        check_output(out, PLOT_FILE, [path])
         self._classifier, self._path, self._out = classifier, path, out
         self._first_frames: list[np.ndarray] = []
         self._beliefs: list[np.ndarray] = []  # each (windows, streams + 1, classes + 1)

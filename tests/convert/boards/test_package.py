@@ -65,7 +65,7 @@ def test_what_cannot_work_is_refused_in_one_line_and_nothing_is_written(cli, pap
         "the budget of Small is 128 MB": ["--board", small_board, "--model", paper_model],
         "no class 'unicorn'": ["--board", "pi4", "--config", tmp_path / "mine.toml"],
         "probe signals": ["--board", "pi4", "--model", tmp_path / "unproven.twinear"],
-        "cannot be replaced": ["--board", "pi4", "--out", tmp_path / "unproven.twinear"],
+        "is not a board package": ["--board", "pi4", "--out", tmp_path / "unproven.twinear"],
         "pip cannot fetch": ["--board", "pi4"],
     }
     for message, options in refusals.items():

@@ -102,7 +102,7 @@ def test_a_damaged_log_is_set_aside(path, logged):
 
 def test_a_log_that_can_never_be_written_is_an_error_at_start(path):
     path.touch()
-    with pytest.raises(TwinearError, match="Cannot write the event log"):
+    with pytest.raises(TwinearError, match=r"Cannot write .* Set log\.path"):
         write(path / "below.db", [])
 
 

@@ -4,7 +4,7 @@ import os
 import time
 from collections import deque
 
-from twinear.errors import TwinearError
+from twinear.common.files import check_writable
 from twinear.monitor.faults import Faults
 from twinear.monitor.messages import Record
 from twinear.monitor.outputs import database
@@ -24,9 +24,7 @@ class EventLog:
         self._lazy: deque[Record] = deque()  # levels and MQTT receipts, whose loss in a crash costs little
         self._last_write = time.monotonic()
         self._slow = False
-        nearest = next(path for path in (self.path, *self.path.absolute().parents) if os.path.exists(path))
-        if self.path.is_dir() or (nearest != self.path and not nearest.is_dir()) or not os.access(nearest, os.W_OK):
-            raise TwinearError(f"Cannot write the event log {self.path}", "Set log.path to a file that can be written")
+        check_writable(self.path, remedy="Set log.path to a file that can be written")
         self._worker = Worker("log", self._write, faults, limit=_MOST_WAITING)
         try:
             self._write([])  # refuses a newer or foreign file now
