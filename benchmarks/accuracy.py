@@ -22,8 +22,10 @@ from benchmarks.peer import Peer
 from twinear.audio.decoding import read_mono
 from twinear_convert import conversion
 from twinear_convert.evaluate import evaluation, metrics
+from twinear_convert.evaluate.tables import percent
 from twinear_train.data import acoustics
 from twinear_train.data.splits import split_off
+from twinear_train.fit.intervals import proportion
 from twinear_train.fit.run import load_run
 from twinear_train.fit.training import train
 from twinear_train.recipes import load_recipe
@@ -86,7 +88,7 @@ def _hits(results, clips):
 
 
 def _share(hits, clips):
-    return metrics.percent(metrics.proportion(np.array(hits), np.array([clip.recording for clip in clips])))
+    return percent(proportion(np.array(hits), np.array([clip.recording for clip in clips])))
 
 
 def _converted(folder):
@@ -109,13 +111,15 @@ def _protocol():
             hits += _peer_hits(_peer(training), test)
             # The best of seven heads on the urban test folds, so chosen in the peer's favour.
             root_hits += _peer_hits(_peer(training, np.sqrt), test, transform=np.sqrt)
-        int8, same = summary["accuracy"]["int8"], f"{summary['same_label']:.1%}"
-        rows.append(
-            (name, len(hits), metrics.percent(int8["fused"]), _share(hits, scored.clips), f"{np.mean(root_hits):.1%}")
-        )
-        values = [*int8.values(), summary["accuracy"]["float"]["fused"]]
-        details.append((name, *(f"{share['value']:.1%}" for share in values), same))
-    print_table("Accuracy in int8", ("data and recipe", "clips", "twinear", PEER, "the same on square roots"), rows)
+        int8, same = summary.accuracy["int8"], f"{summary.same_label:.1%}"
+        rows.append((name, len(hits), percent(int8["fused"]), _share(hits, scored.clips), f"{np.mean(root_hits):.1%}"))
+        values = [*int8.values(), summary.accuracy["float"]["fused"]]
+        details.append((name, *(f"{share.value:.1%}" for share in values), same))
+    print_table(
+        "Accuracy in int8",
+        ("data and recipe", "clips", "twinear", PEER, "YAMNet, with the square root of its embedding"),
+        rows,
+    )
     header = ("data and recipe", "lmc", "mc", "average", "fused", "fused, float", "same label")
     print_table("Streams, fusion and quantisation", header, details)
 

@@ -9,6 +9,7 @@ from twinear.model.file import SHIPPED_MODELS
 from twinear.model.manifest import Card
 from twinear_convert import conversion
 from twinear_convert.evaluate import evaluation, metrics
+from twinear_convert.evaluate.tables import percent
 from twinear_train.data.splits import split_off
 from twinear_train.fit.training import train
 from twinear_train.recipes import load_recipe
@@ -45,9 +46,9 @@ def ship() -> None:
         run = train(training, WORK / f"shipped-{name}", load_recipe(), overwrite=True)
         summary = metrics.summarise(evaluation.score_run(run, test, name))
         accuracy = (
-            f"{metrics.percent(summary['accuracy']['int8']['fused'])} in int8 on the {summary['clips']} clips of fold "
+            f"{percent(summary.accuracy['int8']['fused'])} in int8 on the {summary.clips} clips of fold "
             f"{UNHEARD_FOLD[name]}, which it never heard, with the 95% interval. Of the right answers, "
-            f"{summary['right_answers_lost_to_unknown']['value']:.0%} come out as unknown"
+            f"{summary.right_answers_lost_to_unknown.value:.0%} come out as unknown"
         )
         card = replace(CARDS[name], data=f"{CARDS[name].data} ({run.manifest.card.data})", accuracy=accuracy)
         conversion.convert(run, SHIPPED_MODELS / f"{name}.twinear", card=card)

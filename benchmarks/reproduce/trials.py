@@ -1,4 +1,4 @@
-"""Trains and tests a recipe once, remembers each clip's outcome, and weighs a claim by those outcomes."""
+"""Trains and tests a recipe once, remembers each clip's outcome, and tests a claim by those outcomes."""
 
 import json
 from dataclasses import dataclass
@@ -9,8 +9,9 @@ import numpy as np
 from benchmarks.common import print_table
 from twinear.common.files import write_text
 from twinear_convert import conversion
-from twinear_convert.evaluate import metrics
 from twinear_convert.evaluate.evaluation import cross_validate
+from twinear_convert.evaluate.tables import percent
+from twinear_train.fit.intervals import proportion
 from twinear_train.fit.run import load_run, read_record
 from twinear_train.fit.scoring import FUSED, best_class
 from twinear_train.recipes import load_recipe
@@ -27,7 +28,7 @@ class Trial:
     recordings: np.ndarray
 
     def __str__(self):
-        return metrics.percent(metrics.proportion(self.hits, self.recordings))
+        return percent(proportion(self.hits, self.recordings))
 
     def by_class(self):
         with np.errstate(invalid="ignore"):  # a part of the data may lack a class

@@ -21,6 +21,7 @@ def convert(run: Path, out: Path, card: Path | None) -> None:
     """Quantise RUN's networks to int8, check them against Keras, and write one model file."""
     check_output(out, MODEL_FILE)
     given = parse(Card, read_toml(card), str(card)) if card else None
+    # Keras takes seconds to load, so the checks above come first.
     from twinear_convert import conversion
     from twinear_train.fit.run import load_run
 

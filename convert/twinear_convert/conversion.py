@@ -1,4 +1,4 @@
-"""From a run to a model file, through the gate."""
+"""Quantises a run, checks the result against Keras, and writes the model file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -28,7 +28,8 @@ def convert(run: Run, out: Path, *, card: Card | None = None, report: Callable[[
     """Writes the model unless int8 is materially worse than Keras. The filled fields of `card` go on its card."""
     model = quantised_model(run)
     rows = compare_on(run, model, _some_clips(run, MAX_GATE_CLIPS, validation=True))
-    heard = " (the final heads were fitted on these too, so read the differences)" * run.plan.recipe.pretrained
+    refitted = run.plan.recipe.method.fit == "heads"
+    heard = " (the final heads were fitted on these too, so read the differences)" if refitted else ""
     report(f"Keras float and the int8 runtime on {rows[0].clips} validation clips{heard}:\n{gate.table(rows)}")
     for row in rows:
         if row.fault:
@@ -54,7 +55,7 @@ def quantised_model(run: Run) -> Model:
         stream.name: quantise(
             run.networks[stream.name],
             network_inputs(windows, stream.inputs, run.normalisation),
-            correct=run.plan.recipe.pretrained,  # the papers' shallow networks gain little, slowly
+            correct=run.plan.recipe.method.correct_biases,
         )
         for stream in run.outcome.streams
     }

@@ -5,6 +5,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import soundfile
 from ai_edge_litert import schema_py_generated as tflite
 
 import twinear
@@ -16,6 +17,7 @@ from twinear.model.file import read_model
 from twinear.model.interpreter import Network
 from twinear_convert import conversion
 from twinear_convert.quantise import quantise
+from twinear_train.data.examples import Examples
 from twinear_train.data.toy_data import CLASSES, toy_clip
 from twinear_train.fit.training import train
 from twinear_train.recipes import load_recipe
@@ -89,10 +91,17 @@ def test_the_command_prints_the_comparison_and_stores_a_card_but_no_paths(cli, t
 @pytest.mark.parametrize("name", ["stacked-8", "mlmc-8", "lmcnet-6", "mfcc-cnn", "mfcc-bpnn"])
 def test_each_kind_of_network_trains_converts_classifies_and_listens(cli, toy_data, tmp_path, name):
     recipe = load_recipe(name, epochs=1, steps_per_epoch=30, batch_size=4, learning_rate=0.0002)
-    conversion.convert(train(read_dataset(toy_data), tmp_path, recipe), model := tmp_path / "model.twinear")
-    answer = json.loads(cli("classify", "--model", model, "--json", toy_data / "siren/siren-0.wav").stdout)
-    assert sum(answer["scores"].values()) == pytest.approx(1, abs=1e-3)
+    run = train(read_dataset(toy_data), tmp_path, recipe)
+    conversion.convert(run, model := tmp_path / "model.twinear")
     command = [sys.executable, "-m", "twinear", "listen", "--model", model, "--input", "-", "--no-log", "--json"]
-    pcm = (toy_clip("siren", 100, 4) * 32767).astype("<i2").tobytes()
-    heard = subprocess.run([*command, "--threshold", "0.2"], input=pcm, capture_output=True, check=True)
-    assert json.loads(heard.stdout.splitlines()[-1])["label"] in CLASSES
+    pcm = (toy_clip("siren", 100, 4) * 32767).astype("<i2")
+    heard = subprocess.run([*command, "--threshold", "0.2"], input=pcm.tobytes(), capture_output=True, check=True)
+    # The network is barely trained, so the right answer is what its float weights say of this sound.
+    soundfile.write(tmp_path / "live.wav", pcm, 16000)
+    logits = run.logits(Examples.gather(run.cache, run.cache.clean([tmp_path / "live.wav"]), [0]))
+    (expected,) = logits.scores(run.outcome.streams, len(CLASSES))["fused"]
+    scores = json.loads(cli("classify", "--model", model, "--json", tmp_path / "live.wav").stdout)["scores"]
+    assert list(scores.values()) == pytest.approx(expected[:-1], abs=0.1)
+    events = [event for event in map(json.loads, heard.stdout.splitlines()) if event.get("ended_by")]
+    label = max(events, key=lambda event: event["confidence"])["label"]
+    assert expected[CLASSES.index(label)] > 0.9 * expected.max()  # rounding may decide a near tie

@@ -1,14 +1,18 @@
-import contextlib
+import json
 from dataclasses import asdict
+from functools import reduce
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from twinear import TwinearError
+from twinear.features.extraction import Features
+from twinear.features.windowing import clip_windows
 from twinear_train.backend import keras, layers
 from twinear_train.networks.papers import build_network
-from twinear_train.recipes import load_recipe
+from twinear_train.recipes import Method, load_recipe
 
 
 def network(name):
@@ -56,6 +60,17 @@ def test_a_recipe_file_starts_from_a_named_one(tmp_path):
     assert asdict(load_recipe(str(path), epochs=3)) == expected
 
 
+def test_a_file_that_swaps_the_networks_gets_the_method_that_suits_them(tmp_path):
+    def method(base, network, more=""):
+        streams = f'streams = [{{ name = "a", network = "{network}", inputs = [["log_mel"]] }}]'
+        (tmp_path / "mine.toml").write_text(f'base = "{base}"\n{streams}\n{more}')
+        return load_recipe(str(tmp_path / "mine.toml")).method
+
+    assert method("default", "su") == load_recipe("lmcnet").method == Method("networks", "data", False, False, False)
+    assert method("lmcnet", "mel-backbone") == Method("heads", "pretraining", True, True, True)
+    assert method("default", "su", "method.calibrate = true") == Method(calibrate=True)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -64,6 +79,9 @@ def test_a_recipe_file_starts_from_a_named_one(tmp_path):
         ('base = "mcnet"\ndepth = 5', "one of 4, 6, 8"),
         ('base = "mcnet"\nfront_end.fft_size = 256', "frames do not fit"),
         ('base = "mcnet"\ntraining = 3', "not a table"),
+        ('base = "mcnet"\nmethod.fit = "heads"', "does not suit the networks"),
+        ('base = "mcnet"\nmethod.builtin_negatives = true', "only heads"),
+        ('base = "default"\nmethod.normalisation = "data"', "their own normalisation"),
         ("base = ", "not valid TOML"),
     ],
 )
@@ -82,5 +100,16 @@ VALUES = ["0", "1", "9", "64", "-3", "4000", "0.5", "nan", "true", '"hann"', "[]
 def test_any_recipe_designs_or_gives_a_clean_error(tmp_path_factory, changes):
     path = tmp_path_factory.getbasetemp() / "fuzzed.toml"
     path.write_text('base = "mcnet"\n' + "".join(f"{key} = {value}\n" for key, value in changes.items()))
-    with contextlib.suppress(TwinearError):
-        assert load_recipe(str(path)).design().width("chroma") == 12
+    try:
+        recipe = load_recipe(str(path))
+        front_end = recipe.design()
+    except TwinearError as error:
+        assert changes and "\n" not in str(error)
+        return
+    for key, value in changes.items():
+        assert reduce(getattr, key.split("."), recipe) == json.loads(value)
+    noise = np.random.default_rng(0).normal(0, 0.1, recipe.front_end.window_samples).astype(np.float32)
+    windows = next(clip_windows(Features(front_end, recipe.groups), noise))
+    for group in recipe.groups:
+        assert windows.groups[group].shape[1:] == (recipe.front_end.window_frames, front_end.width(group))
+        assert np.isfinite(windows.groups[group]).all()

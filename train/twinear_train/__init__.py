@@ -1,1 +1,1 @@
-"""The desktop side: data sets, recipes, networks, training and evaluation."""
+"""The desktop side: data sets, recipes, networks and training."""

@@ -12,6 +12,7 @@ from twinear.model.manifest import check_streams, groups_of
 from twinear_train.data.filterbanks import FilterSettings, design_front_end
 
 DEFAULT_RECIPE = "default"
+BACKBONES = ("mel-backbone", "mfcc-backbone")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,17 @@ class TrainingSettings:
 
 
 @dataclass(frozen=True)
+class Method:
+    """The defaults train whole networks as the papers do."""
+
+    fit: Literal["networks", "heads"] = "networks"  # from random weights, or linear heads on frozen backbones
+    normalisation: Literal["data", "pretraining"] = "data"  # where each feature's mean and spread come from
+    builtin_negatives: bool = False  # learn `unknown` from generated noise and the pretraining sounds
+    calibrate: bool = False  # fit temperatures, discounts and the bias towards `unknown` on held-out recordings
+    correct_biases: bool = False  # in conversion, undo the shift that rounding to int8 causes
+
+
+@dataclass(frozen=True)
 class Recipe:
     name: str
     description: str
@@ -40,18 +52,24 @@ class Recipe:
     filters: FilterSettings
     streams: tuple[StreamRecipe, ...]
     training: TrainingSettings
+    method: Method = Method()
     depth: Literal[4, 6, 8] = 4  # convolution layers of a `su` network
 
     def __post_init__(self) -> None:
         check_streams({stream.name: stream.inputs for stream in self.streams}, len(self.streams))
-        if len({stream.network.endswith("-backbone") for stream in self.streams}) > 1:
+        backbones, heads = {stream.network in BACKBONES for stream in self.streams}, self.method.fit == "heads"
+        if len(backbones) > 1:
             raise TwinearError("pretrained and other networks are mixed", "Use networks of one kind")
+        if backbones != {heads}:
+            raise TwinearError(
+                "method.fit does not suit the networks", "Use 'heads' for backbones and 'networks' for the others"
+            )
+        if heads and self.method.normalisation != "pretraining":
+            raise TwinearError("backbones need their own normalisation", "Set method.normalisation to 'pretraining'")
+        if self.method.builtin_negatives and not heads:
+            raise TwinearError("only heads can use method.builtin_negatives", "Give background recordings instead")
         if any(len(stream.inputs) > 1 and stream.network != "su" for stream in self.streams):
             raise TwinearError("only a `su` network takes several inputs", "Give the others one list of groups")
-
-    @property
-    def pretrained(self) -> bool:
-        return self.streams[0].network.endswith("-backbone")
 
     @property
     def convertible(self) -> bool:
@@ -81,8 +99,19 @@ def load_recipe(name_or_file: str = DEFAULT_RECIPE, **training: int | float | No
         name, table = path.stem, read_toml(path)
     else:
         name, table = name_or_file, {"base": name_or_file}
+    source, resolved = f"Recipe {name_or_file}", _resolved(table)
+    if "streams" in table:
+        # A file may swap its base's networks for another kind, which the base's method could not train.
+        streams = parse(_Streams, {"streams": table["streams"]}, source).streams
+        usual = _named_tables()[DEFAULT_RECIPE]["method"] if streams and streams[0].network in BACKBONES else {}
+        resolved = resolved | _merged({"method": usual}, {"method": table.get("method", {})})
     changes = {"training": {key: value for key, value in training.items() if value is not None}}
-    return parse(Recipe, _merged({"name": name, **_resolved(table)}, changes), f"Recipe {name_or_file}")
+    return parse(Recipe, _merged({"name": name, **resolved}, changes), source)
+
+
+@dataclass(frozen=True)
+class _Streams:
+    streams: tuple[StreamRecipe, ...]
 
 
 def _resolved(table: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import click
@@ -58,7 +57,8 @@ def evaluate(
     clips = read_dataset(data, background)
     if folds and (model or run):
         clips = [clip for fold in dict.fromkeys(folds) for clip in split_off(clips, fold)[1]]
-    from twinear_convert.evaluate import evaluation, metrics, report
+    # Keras takes seconds to load, so the checks above come first.
+    from twinear_convert.evaluate import evaluation, metrics, report, tables
     from twinear_train.fit.run import load_run
 
     if model:
@@ -74,19 +74,7 @@ def evaluate(
             clips, chosen, out, folds=folds, seed=seed, yamnet_file=backbone, overwrite=overwrite
         )
     summary = metrics.summarise(scored)
-    write_text(out / "report.json", json.dumps(summary, indent=1, allow_nan=False))
+    write_text(out / "report.json", summary.to_json(indent=1))
     write_text(out / "report.html", report.page(summary, Features(front_end, ["log_mel"])))
-    if as_json:
-        click.echo(json.dumps(summary, allow_nan=False))
-    else:
-        tables = map(_aligned, (metrics.accuracy_rows(summary), metrics.class_rows(summary)))
-        click.echo(
-            "\n\n".join([printable(scored.title), *tables, "\n".join(map(printable, metrics.findings(summary)))])
-        )
+    click.echo(summary.to_json() if as_json else tables.as_text(summary))
     click.echo(printable(f"Wrote {out / 'report.html'} and report.json"), err=True)
-
-
-def _aligned(rows: list[list[str]]) -> str:
-    rows = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

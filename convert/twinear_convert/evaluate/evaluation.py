@@ -1,9 +1,9 @@
-"""Scores a model file, a run, or a recipe by cross-validation. It is here because int8 scores need conversion."""
+"""Scores a model file, a run, or a recipe by cross-validation."""
 
 import logging
 import urllib.parse
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -54,8 +54,7 @@ def score_run(run: Run, clips: Sequence[Clip], title: str, *, int8: bool = True)
     scores = {"float": logits.scores(run.outcome.streams, len(plan.classes))}
     if int8 and plan.recipe.convertible:
         scores["int8"] = device_scores(quantised_model(run), [clip.path for clip in clips])
-    curves = {run.folder.name: {name: list(map(asdict, epochs)) for name, epochs in run.outcome.history.items()}}
-    return Scored(title, plan.classes, clips, labels, scores, curves, notes)
+    return Scored(title, plan.classes, clips, labels, scores, {run.folder.name: run.outcome.history}, notes)
 
 
 def cross_validate(

@@ -5,7 +5,6 @@ import html
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -14,7 +13,8 @@ from twinear.errors import printable
 from twinear.features.extraction import Features
 from twinear.model.manifest import UNKNOWN
 from twinear.pages.spectrogram import draw_spectrogram, new_figure
-from twinear_convert.evaluate import metrics
+from twinear_convert.evaluate import tables
+from twinear_convert.evaluate.metrics import Calibration, Curves, Mistake, Summary
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; max-width: 72rem; margin: 2rem auto; padding: 0 1rem }
@@ -29,21 +29,21 @@ figure { margin: 0; overflow-wrap: anywhere } audio { width: 100%; height: 2rem 
 """
 
 
-def page(summary: dict[str, Any], features: Features) -> str:
-    details = f"fused, {summary['details_of']}"
+def page(summary: Summary, features: Features) -> str:
+    details = f"fused, {summary.details_of}"
     sections = {
-        "Accuracy": _table(metrics.accuracy_rows(summary))
+        "Accuracy": _table(tables.accuracy_rows(summary))
         + "<ul>"
-        + "".join(f"<li>{_text(line)}</li>" for line in metrics.findings(summary))
+        + "".join(f"<li>{_text(line)}</li>" for line in tables.findings(summary))
         + "</ul>",
-        "Each class": _table(metrics.class_rows(summary)),
+        "Each class": _table(tables.class_rows(summary)),
         f"Confusion ({details})": _confusion(summary),
-        f"Calibration ({details})": _calibration(summary["calibration"]),
-        "Training": _curves(summary["curves"]),
-        "Worst mistakes": _mistakes(summary["mistakes"], features),
+        f"Calibration ({details})": _calibration(summary.calibration),
+        "Training": _curves(summary.curves),
+        "Worst mistakes": _mistakes(summary.mistakes, features),
     }
     body = "\n".join(f"<h2>{heading}</h2>\n{content}" for heading, content in sections.items())
-    title = _text(summary["title"])
+    title = _text(summary.title)
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -65,15 +65,15 @@ def _table(rows: list[list[str]]) -> str:
     return _grid(rows[0], [(name, "".join(f"<td>{_text(cell)}</td>" for cell in cells)) for name, *cells in rows[1:]])
 
 
-def _confusion(summary: dict[str, Any]) -> str:
+def _confusion(summary: Summary) -> str:
     def cell(count: int, total: int, right: bool) -> str:
         colour = "40, 130, 200" if right else "230, 100, 30"
         return f'<td style="background: rgba({colour}, {0.75 * (count / total) ** 0.6:.2f})">{count or ""}</td>'
 
-    names = [*summary["classes"], UNKNOWN]
+    names = [*summary.classes, UNKNOWN]
     rows = [
         (names[row], "".join(cell(count, sum(counts), row == column) for column, count in enumerate(counts)))
-        for row, counts in enumerate(summary["confusion"])
+        for row, counts in enumerate(summary.confusion)
         if sum(counts)
     ]
     return _grid(["label ↓ answer →", *names], rows, "matrix")
@@ -85,9 +85,9 @@ def _image(figure: Figure, description: str) -> str:
     return f'<img alt="{description}" src="data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}">'
 
 
-def _calibration(calibration: dict[str, Any]) -> str:
+def _calibration(calibration: Calibration) -> str:
     confidence, accuracy, clips = (
-        [each[key] for each in calibration["bins"]] for key in ("confidence", "accuracy", "clips")
+        [getattr(each, key) for each in calibration.bins] for key in ("confidence", "accuracy", "clips")
     )
     with new_figure(4.6, 3.6) as figure:
         axes = figure.subplots()
@@ -98,18 +98,20 @@ def _calibration(calibration: dict[str, Any]) -> str:
         axes.set(xlabel="confidence", ylabel="share right", xlim=(0, 1.04), ylim=(-0.04, 1.1))
         return (
             f"<p>Clips that were given a class, counted beside each point. Confidence and accuracy differ by "
-            f"{100 * calibration['expected_error']:.1f} points on average.</p>{_image(figure, 'Reliability diagram')}"
+            f"{100 * calibration.expected_error:.1f} points on average.</p>{_image(figure, 'Reliability diagram')}"
         )
 
 
-def _curves(curves: dict[str, dict[str, list[dict[str, float]]]]) -> str:
+def _curves(curves: Curves) -> str:
     if not any(epochs for streams in curves.values() for epochs in streams.values()):
         return "<p>There are no training curves: only the runs of neural networks hold them.</p>"
     with new_figure(11, 3) as figure:
         for axes, key in zip(figure.subplots(1, 3), ("loss", "validation_loss", "validation_accuracy"), strict=True):
             for streams in curves.values():
                 lines = [
-                    axes.plot(range(1, len(epochs) + 1), [epoch[key] for epoch in epochs], f"C{colour}.-", ms=3)[0]
+                    axes.plot(
+                        range(1, len(epochs) + 1), [getattr(epoch, key) for epoch in epochs], f"C{colour}.-", ms=3
+                    )[0]
                     for colour, epochs in enumerate(streams.values())
                 ]
             axes.set(title="training loss" if key == "loss" else key.replace("_", " "), xlabel="epoch")
@@ -118,17 +120,17 @@ def _curves(curves: dict[str, dict[str, list[dict[str, float]]]]) -> str:
         return "<p>One line for each stream of each run.</p>" + _image(figure, "Training curves")
 
 
-def _mistakes(mistakes: list[dict[str, Any]], features: Features) -> str:
+def _mistakes(mistakes: list[Mistake], features: Features) -> str:
     cards = []
     for mistake in mistakes:
-        path = Path(mistake["file"])
+        path = Path(mistake.file)
         with new_figure(3.6, 1.7) as figure:
             draw_spectrogram(figure.subplots(), features, path)
             picture = _image(figure, "Spectrogram")
         link = html.escape(path.as_uri())
         cards.append(
-            f"<figure><figcaption><b>{_text(mistake['label'])}</b> heard as <b>{_text(mistake['answer'])}</b>, "
-            f'{mistake["confidence"]:.0%}<br><a href="{link}">{_text(path.name)}</a></figcaption>'
+            f"<figure><figcaption><b>{_text(mistake.label)}</b> heard as <b>{_text(mistake.answer)}</b>, "
+            f'{mistake.confidence:.0%}<br><a href="{link}">{_text(path.name)}</a></figcaption>'
             f'{picture}<audio controls preload="metadata" src="{link}"></audio></figure>'
         )
     return f'<div class="mistakes">{"".join(cards)}</div>' if cards else "<p>There are none.</p>"

@@ -36,6 +36,20 @@ def test_a_run_is_scored_on_what_it_has_not_heard(evaluated):
         assert summary["accuracy"][kind]["fused"]["value"] > 0.7
 
 
+def test_the_report_keeps_the_keys_of_version_1(evaluated):
+    summary = json.loads((evaluated[1] / "report.json").read_text())
+    assert " ".join(summary) == (
+        "format version title notes classes clips recordings details_of accuracy per_class fusion_gain same_label "
+        "right_answers_lost_to_unknown unfamiliar_answered_unknown confusion calibration curves mistakes"
+    )
+    assert list(summary["per_class"]["siren"]["int8"]["fused"]) == ["value", "low", "high", "clips"]
+    assert list(summary["calibration"]) == ["bins", "expected_error"]
+    assert list(summary["calibration"]["bins"][0]) == ["confidence", "accuracy", "clips"]
+    assert list(summary["mistakes"][0]) == ["file", "label", "answer", "confidence"]
+    (curves,) = summary["curves"].values()
+    assert list(curves["lmc"][0]) == ["loss", "validation_loss", "validation_accuracy"]
+
+
 def test_a_model_gets_the_answers_of_classify(cli, evaluated, toy_model, tmp_path):
     data, _, _ = evaluated
     summary = json.loads(cli("evaluate", data, "--model", toy_model, "--out", tmp_path, "--json").stdout)
@@ -72,5 +86,5 @@ def test_cross_validation_tests_each_clip_once_by_a_run_that_never_heard_it(cli,
 def test_intervals_are_wilsons_and_widen_with_shared_recordings():
     hits = np.arange(100) < 80
     apart, together = proportion(hits, np.arange(100)), proportion(hits, np.arange(100) // 10)
-    assert (apart["low"], apart["high"]) == pytest.approx((0.711, 0.867), abs=0.002)
-    assert together["low"] < 0.5 and together["high"] > 0.93
+    assert (apart.low, apart.high) == pytest.approx((0.711, 0.867), abs=0.002)
+    assert together.low < 0.5 and together.high > 0.93

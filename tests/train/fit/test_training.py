@@ -14,7 +14,7 @@ from twinear_train import backend
 from twinear_train.data.toy_data import CLASSES, toy_clip
 from twinear_train.fit import network as fit_network
 from twinear_train.fit.calibration import calibrate
-from twinear_train.fit.run import load_run
+from twinear_train.fit.run import VERSION, load_run, read_record
 from twinear_train.fit.scoring import WindowLogits, accuracy, answer, best_class
 from twinear_train.fit.training import train
 from twinear_train.networks import yamnet
@@ -72,9 +72,26 @@ def test_nothing_is_overwritten_unasked(cli, toy_data, tmp_path):
     assert cli("train", toy_data, "--out", tmp_path / "run", *QUICK, "--seed", 1, "--overwrite").exit_code == 0
     assert load_run(tmp_path / "run").plan.seed == 1
 
-    (tmp_path / "run/run.json").write_text(json.dumps(json.loads(record) | {"version": 2}))
+    (tmp_path / "run/run.json").write_text(json.dumps(json.loads(record) | {"version": VERSION + 1}))
     with pytest.raises(TwinearError, match="Upgrade"):
         load_run(tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", ["toy_run", "paper_run"])
+def test_a_version_1_run_keeps_its_meaning(request, tmp_path, name):
+    run = request.getfixturevalue(name)
+    record = json.loads((run.folder / "run.json").read_text()) | {"version": 1}
+    del record["plan"]["recipe"]["method"]
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    assert read_record(tmp_path) == (run.plan, run.outcome)
+
+
+def test_a_recipes_method_decides_what_is_fitted(toy_data, tmp_path):
+    (tmp_path / "closed.toml").write_text('base = "default"\nmethod.builtin_negatives = false')
+    recipe = load_recipe(str(tmp_path / "closed.toml"), epochs=1, augmented_copies=0)
+    run = train(read_dataset(toy_data), tmp_path / "run", recipe)
+    assert run.networks["lmc"].output_shape == (None, len(CLASSES)) and run.outcome.held_out_accuracy["fused"] > 0.7
+    assert all(stream.discount > 0 and stream.other_bias == 0 for stream in run.outcome.streams)
 
 
 def test_unreadable_files_are_listed_and_features_are_cached(cli, toy_data, tmp_path, monkeypatch):
@@ -136,7 +153,7 @@ def test_calibration_keeps_a_brash_weak_stream_from_spoiling_a_strong_one(monkey
     logits = rng.normal(0, 1, (2000, 2, 6)) + np.eye(6)[labels][:, None] * np.array([[2.5], [0.5]])
     held_out = WindowLogits(logits * np.array([[2], [12]]), np.ones((2000, 1)), np.arange(2000))
     plain = [StreamInfo(name, (("log_mel",),)) for name in ("strong", "weak")]
-    fitted = calibrate(held_out, labels, held_out.clip, plain)
+    fitted = calibrate(held_out, labels, held_out.clip, plain, 5)
     before, after = held_out.scores(plain, 5), held_out.scores(fitted, 5)
     assert accuracy(before["fused"], labels) < accuracy(before["strong"], labels) - 0.2
     assert accuracy(after["fused"], labels) > accuracy(before["strong"], labels) - 0.01

@@ -17,7 +17,7 @@ from twinear_train.networks import backbones
 IDLE_WINDOWS = 400
 DRAWS_PER_CENTRE = 4
 _SPREAD_PADDING = 0.1  # or a nearly constant channel's rounding to int8 would be magnified
-# Shares of a class's windows whose nearest kin is no nearer than a centre that the class claims.
+# A class claims a centre that is more similar to it than this quantile of its windows' nearest neighbours.
 _CLAIM_RECORDED, _CLAIM_SYNTHETIC = 0.7, 0.15
 
 
@@ -33,7 +33,7 @@ class Embedded:
 
     @property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of the pretraining sounds, so that no held-out recording has a say in them."""
+        """Of the pretraining sounds, so that no held-out recording affects them."""
         return self.centres.mean(axis=0), padded_spread(self.around_centres, _SPREAD_PADDING)
 
     def standardised(self) -> np.ndarray:
@@ -105,7 +105,7 @@ def unclaimed_centres(job: Job, examples: Examples, weights: np.ndarray, embedde
             continue
         chosen = np.unique(rng.choice(len(chances), 400, p=chances / chances.sum()))
         own, recordings = directions(embedded.clips[chosen]), job.recordings[examples.clip[chosen]]
-        kinship = np.where(recordings[:, None] != recordings, own @ own.T, -1).max(axis=1)
-        if kinship.max() > -1:
-            free &= (centres @ own.T).max(axis=1) < np.quantile(kinship, claims)
+        nearest = np.where(recordings[:, None] != recordings, own @ own.T, -1).max(axis=1)
+        if nearest.max() > -1:
+            free &= (centres @ own.T).max(axis=1) < np.quantile(nearest, claims)
     return free

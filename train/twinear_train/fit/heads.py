@@ -16,7 +16,7 @@ MAX_WINDOWS = 120_000  # embeddings held in memory; larger data is sampled
 _STEPS_PER_EPOCH = 100
 # Weights of the examples of `other`, where each class weighs 1.
 _IDLE_WEIGHT, _PRETRAINING_WEIGHT, _BACKGROUND_WEIGHT = 0.5, 3.0, 2.0
-# The heads learn to be right together, which lets each mend the other's mistakes, and a little to be right alone.
+# The main loss is on the product of the heads, so each corrects the other. Each head's own loss has this weight.
 _ALONE_WEIGHT = 0.1
 
 
@@ -30,14 +30,15 @@ def fit_heads(job: Job) -> list[Fitted]:
         [unclaimed_centres(job, examples, weights * column, embedded[0]) for column in heard.T], axis=1
     )
     pretraining = unclaimed.repeat(DRAWS_PER_CENTRE, axis=0) * _PRETRAINING_WEIGHT / len(embedded[0].around_centres)
-    head_weights = np.vstack([_rebalanced(job, examples, weights[:, None] * heard), idle, pretraining])
+    negatives = np.vstack([idle, pretraining]) * job.recipe.method.builtin_negatives
+    head_weights = np.vstack([_rebalanced(job, examples, weights[:, None] * heard), negatives])
     return _fit(job, examples, embedded, head_weights)
 
 
 def _sample(job: Job) -> tuple[Examples, np.ndarray]:
     """Beyond MAX_WINDOWS, keeps each window by a chance in proportion to its weight."""
     _, members, sizes = np.unique(job.recordings, return_inverse=True, return_counts=True)
-    # Ninety clips of one recording teach less than ninety recordings do.
+    # Clips of one recording are alike, so each counts for less.
     weights = balanced_weights(job.examples, job.labels, sizes[members] ** -0.5)
     if len(weights) <= MAX_WINDOWS:
         return job.examples, weights
@@ -48,7 +49,7 @@ def _sample(job: Job) -> tuple[Examples, np.ndarray]:
 
 def _rebalanced(job: Job, examples: Examples, weights: np.ndarray) -> np.ndarray:
     """Gives each class the weight 1 again in every head, whatever its fold took away."""
-    labels, totals = job.labels[examples.clip], np.zeros((job.logit_count, weights.shape[1]))
+    labels, totals = job.labels[examples.clip], np.zeros((job.class_count + 1, weights.shape[1]))
     np.add.at(totals, labels, weights)
     totals[job.class_count] /= _BACKGROUND_WEIGHT
     return weights / np.maximum(totals, 1e-30)[labels]

@@ -1,11 +1,19 @@
-"""How sure a measured share is."""
+"""Confidence intervals for a measured share, such as an accuracy."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 
-def proportion(hits: np.ndarray, recordings: np.ndarray, z: float = 1.96) -> dict[str, Any] | None:
+@dataclass(frozen=True)
+class Proportion:
+    value: float
+    low: float
+    high: float
+    clips: int
+
+
+def proportion(hits: np.ndarray, recordings: np.ndarray, z: float = 1.96) -> Proportion | None:
     """A share with its Wilson interval, widened because clips of one recording succeed and fail together."""
     if len(hits) == 0:
         return None
@@ -15,4 +23,4 @@ def proportion(hits: np.ndarray, recordings: np.ndarray, z: float = 1.96) -> dic
     size = float(np.clip(share * (1 - share) / variance, 1, len(hits)) if variance > 1e-12 else clusters)
     centre = (share + z**2 / (2 * size)) / (1 + z**2 / size)
     half = z * (share * (1 - share) / size + z**2 / (4 * size**2)) ** 0.5 / (1 + z**2 / size)
-    return {"value": share, "low": max(0, centre - half), "high": min(1, centre + half), "clips": len(hits)}
+    return Proportion(share, max(0, centre - half), min(1, centre + half), len(hits))

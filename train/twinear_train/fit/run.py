@@ -5,10 +5,12 @@ import zipfile
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from twinear.common.files import write_text
+from twinear.common.migration import migrate
 from twinear.common.schema import parse
 from twinear.errors import TwinearError
 from twinear.features.normalisation import Normalisation
@@ -21,7 +23,7 @@ from twinear_train.fit.job import Epoch, predict
 from twinear_train.fit.scoring import WindowLogits
 from twinear_train.recipes import Recipe
 
-FORMAT, VERSION = "twinear-run", 1
+FORMAT = "twinear-run"
 RECORD_NAME, NORMALISATION_NAME = "run.json", "normalisation.npz"
 
 
@@ -95,6 +97,22 @@ class Run:
         return WindowLogits(np.stack(logits, axis=1), examples.loudest, examples.clip)
 
 
+def _with_method(record: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had no `method` in its recipe: the networks decided it."""
+    recipe = record["plan"]["recipe"]
+    heads = recipe["streams"][0]["network"].endswith("-backbone")
+    recipe["method"] = {
+        "fit": "heads" if heads else "networks",
+        "normalisation": "pretraining" if heads else "data",
+        **dict.fromkeys(("builtin_negatives", "calibrate", "correct_biases"), heads),
+    }
+    return record
+
+
+_MIGRATIONS = (_with_method,)
+VERSION = len(_MIGRATIONS) + 1
+
+
 def write_record(folder: Path, plan: Plan, outcome: Outcome | None) -> None:
     record = {
         "format": FORMAT,
@@ -115,11 +133,7 @@ def read_record(folder: Path) -> tuple[Plan, Outcome | None]:
         raise _damaged(folder, RECORD_NAME) from error
     if not isinstance(record, dict) or record.get("format") != FORMAT:
         raise TwinearError(f"{folder} is not a training run", "Give the folder that `twinear train` wrote")
-    if record.get("version") != VERSION:
-        raise TwinearError(
-            f"{folder} has run format {record.get('version')}; this release reads {VERSION}",
-            "Upgrade twinear",
-        )
+    record = migrate(record, record.get("version"), _MIGRATIONS, f"The run in {folder}")
     outcome = record.get("outcome")
     return parse(Plan, record.get("plan"), str(path)), outcome and parse(Outcome, outcome, str(path))
 

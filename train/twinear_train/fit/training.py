@@ -47,7 +47,7 @@ def train(
 ) -> Run:
     """Trains into the folder `out`. The same call again resumes the run, or returns it if it is finished."""
     _check_backbone(recipe, yamnet_file)
-    with _claimed(out):
+    with _locked(out):
         cache = FeatureCache.open(recipe.design(), recipe.groups)
         # Copies are found first, so that a copy of a test clip cannot stay in the training data.
         features = usable_clips(cache, clips)
@@ -77,14 +77,14 @@ def train(
 
 def _check_backbone(recipe: Recipe, yamnet_file: Path | None) -> None:
     default = load_recipe()
-    if recipe.pretrained:
+    if recipe.method.normalisation == "pretraining":
         # The hop between windows is the only front-end setting that the backbones did not learn.
         front_end = replace(recipe.front_end, window_hop_frames=default.front_end.window_hop_frames)
         inputs = {stream.network: stream.inputs for stream in default.streams}
-        same_inputs = all(stream.inputs == inputs[stream.network] for stream in recipe.streams)
+        same_inputs = all(stream.inputs == inputs.get(stream.network, stream.inputs) for stream in recipe.streams)
         if (front_end, recipe.filters) != (default.front_end, default.filters) or not same_inputs:
             raise TwinearError(
-                "The backbones know only the default recipe's features",
+                "Pretraining used only the default recipe's features",
                 "Leave front_end, filters and inputs alone",
             )
     if yamnet_file is not None:
@@ -96,8 +96,8 @@ def _check_backbone(recipe: Recipe, yamnet_file: Path | None) -> None:
 
 
 @contextmanager
-def _claimed(out: Path) -> Iterator[None]:
-    """Makes sure that `out` is ours alone, and leaves no empty folder behind."""
+def _locked(out: Path) -> Iterator[None]:
+    """Locks the run's folder. A new folder is removed again if no run was started in it."""
     if (
         out.exists()
         and not (out / RECORD_NAME).exists()
@@ -120,8 +120,9 @@ def _claimed(out: Path) -> Iterator[None]:
 def _plan(clips: Sequence[Clip], files: Sequence[Cached], recipe: Recipe, seed: int, yamnet_file: Path | None) -> Plan:
     check_trainable(clips)
     folds = assign_folds(clips, round(1 / recipe.training.validation_share), seed)
-    backbone = "" if not recipe.pretrained else backbones.YAMNET_CREDIT if yamnet_file else backbones.OWN_CREDIT
-    open_set = recipe.pretrained or any(clip.label == UNKNOWN for clip in clips)
+    credit = backbones.YAMNET_CREDIT if yamnet_file else backbones.OWN_CREDIT
+    backbone = credit if recipe.method.fit == "heads" else ""
+    open_set = recipe.method.builtin_negatives or any(clip.label == UNKNOWN for clip in clips)
     digests = tuple(cached.digest for cached in files)
     return Plan(recipe, seed, backbone, classes_of(clips), open_set, tuple(clips), digests, tuple(folds.tolist()))
 
@@ -133,7 +134,7 @@ def prepare_job(
     if recipe.training.augmented_copies:
         files += augmented_files(cache, plan.clips, recipe.training.augmented_copies, plan.seed)
     examples = Examples.gather(cache, files, np.arange(len(files)) % len(plan.clips))
-    if recipe.pretrained:
+    if recipe.method.normalisation == "pretraining":
         normalisation = Normalisation.from_arrays(backbones.shipped_arrays())
     else:
         sample = examples.take(folds[examples.clip] != 0).sample(_NORMALISATION_WINDOWS, plan.seed)
@@ -154,7 +155,7 @@ def prepare_job(
 
 
 def fit_streams(job: Job) -> list[Fitted]:
-    if job.recipe.pretrained:
+    if job.recipe.method.fit == "heads":
         return fit_heads(job)
     fitted = []
     for stream in job.recipe.streams:
@@ -167,8 +168,8 @@ def finish_run(out: Path, plan: Plan, job: Job, fitted: Sequence[Fitted]) -> Run
     held_out = replace(fitted[0].held_out, logits=np.concatenate([each.held_out.logits for each in fitted], axis=1))
     labels = job.labels[held_out.clips]
     streams = tuple(StreamInfo(stream.name, stream.inputs) for stream in plan.recipe.streams)
-    if plan.recipe.pretrained:
-        streams = calibrate(held_out, labels, job.recordings[held_out.clips], streams)
+    if plan.recipe.method.calibrate:
+        streams = calibrate(held_out, labels, job.recordings[held_out.clips], streams, job.class_count)
     accuracies = {name: accuracy(scores, labels) for name, scores in held_out.scores(streams, job.class_count).items()}
     history = {stream.name: each.history for stream, each in zip(streams, fitted, strict=True)}
     outcome = Outcome(streams, history, len(labels), accuracies)
