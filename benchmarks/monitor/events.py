@@ -11,11 +11,11 @@ from benchmarks.peer import WINDOW, Peer
 from twinear.audio.decoding import read_mono
 from twinear.classifier import Classifier
 from twinear.events.detection import decisions_of
+from twinear.events.settings import EventSettings
 from twinear.events.thresholds import poisson_upper_bound
 from twinear.events.tracker import EventTracker, class_thresholds
 from twinear.learn.dataset import Clip
 from twinear.model.manifest import UNKNOWN
-from twinear.monitor.settings import EventSettings
 from twinear.results import Decision, result_fields
 
 THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)

@@ -7,18 +7,17 @@ import twinear
 from benchmarks.common import TWINEAR, cpu_seconds, print_table, run_measured
 from benchmarks.scale.inputs import CLIP_SECONDS, MINUTE, labelled_clips, recording, scratch, street
 from tests.edge.monitor.virtual_microphone import virtual_microphone
-from twinear.monitor.messages import timestamp
+from twinear.monitor.messages import EventRecord, timestamp
 from twinear.monitor.outputs import database
 
 _WITHOUT_INPUT = ("--help", "info", "verify", "bench", "devices", "doctor", "recipes")
 
 
 def _event_log(path, count):
-    event = {"type": "event", "label": "siren", "start": 1, "end": 3, "confidence": 0.95, "ended_by": "quiet"}
-    event |= {"level_dba": -30, "peak_dba": -20}
     with database.connect(path, create=True) as log, log:
         for number in range(count):
-            database.store(log, event | {"id": str(number), "time": timestamp(1.7e9 + 60 * number)}, None)
+            event = EventRecord(str(number), "siren", timestamp(1.7e9 + 60 * number), 1, 3, 0.95, -30, -20, "quiet")
+            database.store(log, event, None)
     return path
 
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -47,12 +48,13 @@ def detect(
     classifier = load_classifier(settings)
 
     def events_in(path: Path) -> list[Event]:
+        find = partial(detect_events, classifier, settings.events, calibration_db=settings.input.calibration_db)
         if plot is None:
-            return detect_events(classifier, settings, classifier.score_windows(path))
-        from twinear.pages.belief_plot import FilePlot
+            return find(classifier.score_windows(path))
+        from twinear.pages.belief_plot import FilePlot  # needs the `plot` extra
 
         picture = FilePlot(classifier, path, plot)
-        events = detect_events(classifier, settings, picture.evidence())
+        events = find(picture.evidence())
         picture.draw(events)
         return events
 
@@ -72,8 +74,8 @@ def detect(
                 click.echo(json_line(row) if as_json else csv_line(row.values()))
         else:
             click.echo(printable(f"{path}: {len(rows) or 'no'} event{'' if len(rows) == 1 else 's'}"))
-            for row in rows:
-                click.echo(f"  {_clock(row['start'])}  {describe_sound(row)}")
+            for event in found:
+                click.echo(f"  {_clock(event.start)}  {describe_sound(event)}")
     if failed:
         raise SystemExit(1)
 

@@ -1,5 +1,7 @@
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import fields
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -8,8 +10,8 @@ from twinear.cli.monitor_options import class_option, config_option
 from twinear.cli.options import PATH, csv_option, json_option, one_format
 from twinear.common.formatting import csv_line, json_line
 from twinear.errors import printable, suggest
-from twinear.monitor.history import counts_by_hour, parse_time
-from twinear.monitor.messages import EVENT_KEYS, LEVEL_KEYS, Record, describe
+from twinear.monitor.history import HourCount, counts_by_hour, parse_time
+from twinear.monitor.messages import EVENT_KEYS, LEVEL_KEYS, EventRecord, Record, describe, json_fields
 from twinear.monitor.outputs import database
 from twinear.monitor.settings import SERVICE_LOG, load_settings
 
@@ -41,24 +43,32 @@ def events(
         raise click.UsageError("--by-hour and --class are for events. Leave them out with --levels.")
     path = log or _usual_log(config)
     span = [parse_time(text) if text else None for text in (since, until)]
-    records: Iterable[Record] = database.read(path, "levels" if levels else "events", *span)
-    if classes:
-        logged = database.labels(path)
-        for name in sorted(set(classes) - set(logged)) if logged else ():
-            click.echo(printable(f"The log has no {name!r}. {suggest(name, logged)}."), err=True)
-        records = (record for record in records if record["label"] in classes)
-
-    columns: tuple[str, ...] = LEVEL_KEYS if levels else EVENT_KEYS
-    as_text: Callable[[Record], str] = describe
-    if by_hour:
-        records, columns, as_text = counts_by_hour(records), ("hour", "label", "count", "seconds"), _describe_hour
+    rows: Iterable[Record | HourCount]
+    if levels:
+        rows, columns = database.read_levels(path, *span), LEVEL_KEYS
+    elif by_hour:
+        rows, columns = counts_by_hour(_events(path, span, classes)), tuple(field.name for field in fields(HourCount))
+    else:
+        rows, columns = _events(path, span, classes), EVENT_KEYS
     if as_csv:
         click.echo(csv_line(columns))
-    record = None
-    for record in records:
-        click.echo(json_line(record) if as_json else csv_line(map(record.get, columns)) if as_csv else as_text(record))
-    if record is None or not (log or as_json or as_csv):
-        click.echo(printable(f"{'Read from' if record else 'Nothing matches in'} {path}"), err=True)
+    row = None
+    for row in rows:
+        if as_csv:
+            click.echo(csv_line(vars(row).values()))
+        elif isinstance(row, HourCount):
+            click.echo(json_line(vars(row)) if as_json else _describe_hour(row))
+        else:
+            click.echo(json_line(json_fields(row)) if as_json else describe(row))
+    if row is None or not (log or as_json or as_csv):
+        click.echo(printable(f"{'Read from' if row else 'Nothing matches in'} {path}"), err=True)
+
+
+def _events(path: Path, span: list[datetime | None], classes: tuple[str, ...]) -> Iterable[EventRecord]:
+    if classes and (logged := database.labels(path)):
+        for name in sorted(set(classes) - set(logged)):
+            click.echo(printable(f"The log has no {name!r}. {suggest(name, logged)}."), err=True)
+    return (event for event in database.read_events(path, *span) if not classes or event.label in classes)
 
 
 def _usual_log(config: Path | None) -> Path:
@@ -69,6 +79,6 @@ def _usual_log(config: Path | None) -> Path:
     return next((place for place in places if os.path.exists(place.parent)), settings.file)
 
 
-def _describe_hour(row: Record) -> str:
-    hour = row["hour"][:16].replace("T", " ")
-    return f"{hour}  {printable(row['label']):18} {row['count']:5} {row['seconds']:9.1f} s"
+def _describe_hour(row: HourCount) -> str:
+    hour = row.hour[:16].replace("T", " ")
+    return f"{hour}  {printable(row.label):18} {row.count:5} {row.seconds:9.1f} s"

@@ -1,12 +1,12 @@
-"""The monitor's events, found in files."""
+"""Finds the events in a whole recording."""
 
 from collections.abc import Iterable, Iterator
 
 from twinear.classifier import Classifier
 from twinear.errors import printable
+from twinear.events.settings import EventSettings
 from twinear.events.tracker import Event, EventTracker, class_thresholds, finished_events
 from twinear.model.fusion import Evidence
-from twinear.monitor.settings import Settings
 from twinear.results import Decision
 
 
@@ -15,12 +15,11 @@ def decisions_of(classifier: Classifier, evidence: Iterable[Evidence]) -> Iterat
         yield from classifier.decisions(batch)
 
 
-def detect_events(classifier: Classifier, settings: Settings, evidence: Iterable[Evidence]) -> list[Event]:
-    manifest = classifier.manifest
-    thresholds = class_thresholds(manifest, settings.events)
-    tracker = EventTracker(
-        manifest.front_end, thresholds, settings.events, calibration_db=settings.input.calibration_db
-    )
+def detect_events(
+    classifier: Classifier, settings: EventSettings, evidence: Iterable[Evidence], *, calibration_db: float = 0
+) -> list[Event]:
+    thresholds = class_thresholds(classifier.manifest, settings)
+    tracker = EventTracker(classifier.manifest.front_end, thresholds, settings, calibration_db=calibration_db)
     return finished_events(tracker, decisions_of(classifier, evidence))
 
 

@@ -5,23 +5,29 @@ import math
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
 from twinear.events.levels import Energy
+from twinear.events.settings import EventSettings
 from twinear.features.settings import FrontEndSettings
 from twinear.model.manifest import Manifest
-from twinear.monitor.settings import EventSettings
 from twinear.results import Decision
 
-# The lowest that raised no stray event in soundscapes of urban fold 3. Averaging windows, or asking for two in a row,
+# The lowest with no false alarm in soundscapes of urban fold 3. Averaging windows, or asking for two in a row,
 # only added delay at the same rate of false alarms.
 DEFAULT_THRESHOLD = 0.9
 _EDGE_RANGE = 1e-3  # a frame 30 dB under the window's loudest is never part of the sound
 
+# `unfinished` appears only in the event log: the event is still going on, or the monitor was killed during it.
+EndedBy = Literal["quiet", "source_lost", "end_of_input", "stopped", "unfinished"]
+
 
 @dataclass(frozen=True)
 class Event:
+    """One sound of one class, with its place in the audio and its level."""
+
     id: str
     label: str
     start: float  # seconds into the audio
@@ -29,12 +35,12 @@ class Event:
     confidence: float  # the highest score
     level_dba: float  # equivalent continuous level from start to end
     peak_dba: float  # of the loudest frame
-    ended_by: str | None  # None while it is open
+    ended_by: EndedBy | None  # None while it is open
 
 
 @dataclass
-class _Run:
-    """A class that is being heard. Places are counted in frames."""
+class _Candidate:
+    """A sound in progress, which becomes an event once it has lasted long enough. Positions are in frames."""
 
     first: int
     stop: int  # one past the last frame of the sound
@@ -52,7 +58,7 @@ def class_thresholds(manifest: Manifest, settings: EventSettings) -> dict[str, f
 
 
 class EventTracker:
-    """Gives each event twice: open, as soon as it is certain, and again when it has ended."""
+    """Returns each event twice: as soon as it has begun, with `ended_by` None, and again when it has ended."""
 
     def __init__(
         self,
@@ -68,87 +74,89 @@ class EventTracker:
         self._overhang_seconds = (front_end.frame_samples - front_end.hop_samples) / front_end.sample_rate / 2
         self._gap_frames = settings.gap_seconds / front_end.hop_seconds
         self._ids = (f"{id_prefix}{number}" for number in itertools.count(1))
-        self._runs: dict[str, _Run] = {}
+        self._candidates: dict[str, _Candidate] = {}
         self._free_from: dict[str, int] = {}  # by class: the first window that is in no earlier event
         self._recent: deque[tuple[int, Decision]] = deque(maxlen=3)  # each with its first frame
 
     def update(self, decision: Decision, offset: float = 0) -> list[Event]:
         """`offset` is the time at which the decision's stream began."""
         self._recent.append((round((offset + decision.start) / self._hop_seconds), decision))
-        scores, runs = decision.scores, self._runs
-        news: list[Event] = []
+        scores, candidates = decision.scores, self._candidates
+        events: list[Event] = []
         for label, threshold in self._thresholds.items():
-            if scores[label] > threshold or label in runs:
-                news += self._follow(label)
-        return news
+            if scores[label] > threshold or label in candidates:
+                events += self._update_class(label)
+        return events
 
-    def close(self, ended_by: str) -> list[Event]:
+    def close(self, ended_by: EndedBy) -> list[Event]:
         self._recent.clear()
-        return [event for label in list(self._runs) for event in self._end(label, ended_by)]
+        return [event for label in list(self._candidates) for event in self._end(label, ended_by)]
 
     def open_events(self) -> list[Event]:
-        return [self._event(label, run, None) for label, run in self._runs.items() if run.id]
+        return [self._event(label, sound, None) for label, sound in self._candidates.items() if sound.id]
 
-    def _follow(self, label: str) -> Iterator[Event]:
+    def _update_class(self, label: str) -> Iterator[Event]:
         first, decision = self._recent[-1]
-        if run := self._runs.get(label):
-            # If this window does not hold the sound, the next is the soonest that could.
-            resumes = _edges(decision.frame_power)[0] if self._holds(label, decision) else self._window_hop
-            if first + resumes - run.stop <= self._gap_frames:
-                self._extend(label, run, first, decision)
+        if sound := self._candidates.get(label):
+            # If the sound is absent from this window, it can resume in the next one at the earliest.
+            resumes = _edges(decision.frame_power)[0] if self._is_over_release(label, decision) else self._window_hop
+            if first + resumes - sound.stop <= self._gap_frames:
+                self._extend(label, sound, first, decision)
             else:
                 yield from self._end(label, "quiet")
-                run, self._free_from[label] = None, first
-        if run is None and decision.scores[label] > self._thresholds[label]:
-            run = self._begin(label)
-        if run and run.id is None and (run.stop - run.first) * self._hop_seconds >= self._settings.min_seconds:
-            run.id = next(self._ids)
-            yield self._event(label, run, None)
+                sound, self._free_from[label] = None, first
+        if sound is None and decision.scores[label] > self._thresholds[label]:
+            sound = self._begin(label)
+        if sound and sound.id is None and (sound.stop - sound.first) * self._hop_seconds >= self._settings.min_seconds:
+            sound.id = next(self._ids)
+            yield self._event(label, sound, None)
 
-    def _holds(self, label: str, decision: Decision) -> bool:
+    def _is_over_release(self, label: str, decision: Decision) -> bool:
         return decision.scores[label] > self._thresholds[label] * self._settings.release
 
-    def _begin(self, label: str) -> _Run:
+    def _begin(self, label: str) -> _Candidate:
         """The score may have needed a window or two to rise, and the sound began in the first of them."""
         windows = [self._recent[-1]]
         for first, decision in list(self._recent)[-2::-1]:
             adjoins = first >= max(windows[0][0] - self._window_hop, self._free_from.get(label, 0))
-            if not (adjoins and self._holds(label, decision)):
+            if not (adjoins and self._is_over_release(label, decision)):
                 break
             windows.insert(0, (first, decision))
         onset = windows[0][0] + _edges(windows[0][1].frame_power)[0]
-        run = self._runs[label] = _Run(onset, onset)
+        sound = self._candidates[label] = _Candidate(onset, onset)
         for first, decision in windows:
-            self._extend(label, run, first, decision)
-        return run
+            self._extend(label, sound, first, decision)
+        return sound
 
-    def _extend(self, label: str, run: _Run, first: int, decision: Decision) -> None:
+    def _extend(self, label: str, sound: _Candidate, first: int, decision: Decision) -> None:
         power = decision.frame_power
-        seen = run.stop + len(run.after) - first  # of this window's frames; negative after dropped audio
-        run.after = np.concatenate([run.after, np.full(max(0, -seen), power[0]), power[max(0, seen) :]])
-        if self._holds(label, decision):
-            gained = max(0, first + _edges(power)[1] - run.stop)
-            run.energy.add(run.after[:gained])
-            run.after, run.stop = run.after[gained:], run.stop + gained
-            run.confidence = max(run.confidence, decision.scores[label])
+        seen = sound.stop + len(sound.after) - first  # of this window's frames; negative after dropped audio
+        sound.after = np.concatenate([sound.after, np.full(max(0, -seen), power[0]), power[max(0, seen) :]])
+        if self._is_over_release(label, decision):
+            gained = max(0, first + _edges(power)[1] - sound.stop)
+            sound.energy.add(sound.after[:gained])
+            sound.after, sound.stop = sound.after[gained:], sound.stop + gained
+            sound.confidence = max(sound.confidence, decision.scores[label])
 
-    def _end(self, label: str, ended_by: str) -> list[Event]:
-        run = self._runs.pop(label)
-        return [self._event(label, run, ended_by)] if run.id else []
+    def _end(self, label: str, ended_by: EndedBy) -> list[Event]:
+        sound = self._candidates.pop(label)
+        return [self._event(label, sound, ended_by)] if sound.id else []
 
-    def _event(self, label: str, run: _Run, ended_by: str | None) -> Event:
-        assert run.id is not None
-        start, end = (round(frame * self._hop_seconds + self._overhang_seconds, 3) for frame in (run.first, run.stop))
-        level, peak = run.energy.levels(self._calibration_db)
-        return Event(run.id, label, start, end, round(run.confidence, 4), level, peak, ended_by)
+    def _event(self, label: str, sound: _Candidate, ended_by: EndedBy | None) -> Event:
+        assert sound.id is not None
+        start, end = (
+            round(frame * self._hop_seconds + self._overhang_seconds, 3) for frame in (sound.first, sound.stop)
+        )
+        level, peak = sound.energy.levels(self._calibration_db)
+        return Event(sound.id, label, start, end, round(sound.confidence, 4), level, peak, ended_by)
 
 
 def _edges(power: np.ndarray) -> tuple[int, int]:
     """The frames that hold the sound: from the first to the last that is over the middle of the range, in decibels."""
     powers = power.tolist()
     loudest = max(powers)
-    line = min(loudest, max(math.sqrt(loudest * min(powers)), loudest * _EDGE_RANGE))
-    loud = [each >= line for each in powers]
+    cutoff = min(loudest, max(math.sqrt(loudest * min(powers)), loudest * _EDGE_RANGE))
+    loud = [each >= cutoff for each in powers]
     return loud.index(True), len(loud) - loud[::-1].index(True)
 
 

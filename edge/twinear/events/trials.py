@@ -8,10 +8,10 @@ from twinear.audio.finding import expand_paths, find_audio, is_hidden
 from twinear.classifier import Classifier
 from twinear.errors import AudioError, TwinearError, suggest
 from twinear.events.detection import decisions_of
+from twinear.events.settings import EventSettings
 from twinear.events.thresholds import Trial, try_thresholds
 from twinear.model.class_names import BACKGROUND_LABELS, label_key
 from twinear.model.manifest import UNKNOWN
-from twinear.monitor.settings import EventSettings
 
 
 def run_trials(

@@ -1,4 +1,4 @@
-"""What is wrong right now. Any thread may say so; only the main one logs it, once."""
+"""The current faults. Any thread reports them, and the main thread logs each once."""
 
 import logging
 import math
@@ -17,11 +17,11 @@ class Faults:
     def __init__(self) -> None:
         self._lock = Lock()
         self._current: dict[str, tuple[str, float]] = {}  # by part: the message, and when it expires
-        self._told: dict[str, bool] = {}  # by part: whether its end deserves a line too
+        self._logged: dict[str, bool] = {}  # by part: whether to log its end too
         self._report_times: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_MOST_REPORTS))
 
     def report(self, part: str, message: object, *, lasts_seconds: float = math.inf) -> None:
-        """A fault that is over as soon as it happens, like a drop, gives the time for which it should show."""
+        """The fault shows until it is cleared. For a momentary one, such as dropped audio, give `lasts_seconds`."""
         with self._lock:
             self._current[part] = printable(str(message)), time.monotonic() + lasts_seconds
 
@@ -34,7 +34,7 @@ class Faults:
 
     def log_changes(self) -> None:
         faults, now = self._unexpired(), time.monotonic()
-        for part in sorted(faults.keys() ^ self._told.keys()):
+        for part in sorted(faults.keys() ^ self._logged.keys()):
             times = self._report_times[part]
             if len(times) == _MOST_REPORTS and now - times[0] < _PER_SECONDS:
                 continue
@@ -42,8 +42,8 @@ class Faults:
             if part in faults:
                 message, expiry = faults[part]
                 log.warning("%s: %s", part, message)
-                self._told[part] = expiry == math.inf
-            elif self._told.pop(part):
+                self._logged[part] = expiry == math.inf
+            elif self._logged.pop(part):
                 log.info("%s: working again", part)
 
     def _unexpired(self) -> dict[str, tuple[str, float]]:

@@ -1,14 +1,25 @@
-"""Questions to the event log, as people put them."""
+"""Time ranges and hourly counts for `twinear events`."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from twinear.errors import TwinearError
-from twinear.monitor.messages import Record, local_time
+from twinear.monitor.messages import EventRecord, local_time
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@dataclass(frozen=True)
+class HourCount:
+    """The events of one class that began in one hour."""
+
+    hour: str  # ISO 8601, local, with its offset
+    label: str
+    count: int
+    seconds: float  # their total length
 
 
 def parse_time(text: str) -> datetime:
@@ -25,15 +36,15 @@ def parse_time(text: str) -> datetime:
         raise TwinearError(f"{text!r} is not a time", remedy) from None
 
 
-def counts_by_hour(events: Iterable[Record]) -> list[Record]:
+def counts_by_hour(events: Iterable[EventRecord]) -> list[HourCount]:
     """By the local hour in which they began. The offset keeps apart the hour that repeats when summer time ends."""
     counts: Counter[tuple[datetime, str]] = Counter()
     seconds: dict[tuple[datetime, str], float] = {}
     for event in events:
-        key = local_time(event).replace(minute=0, second=0, microsecond=0), event["label"]
+        key = local_time(event).replace(minute=0, second=0, microsecond=0), event.label
         counts[key] += 1
-        seconds[key] = seconds.get(key, 0) + event["end"] - event["start"]
+        seconds[key] = seconds.get(key, 0) + event.end - event.start
     return [
-        {"hour": hour.isoformat(), "label": label, "count": count, "seconds": round(seconds[hour, label], 1)}
+        HourCount(hour.isoformat(), label, count, round(seconds[hour, label], 1))
         for (hour, label), count in sorted(counts.items())
     ]

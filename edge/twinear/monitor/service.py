@@ -8,17 +8,16 @@ from threading import Event
 from typing import Literal
 
 from twinear.classifier import Classifier
-from twinear.common.formatting import json_line
 from twinear.errors import printable
 from twinear.monitor.clock import WallClock
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import Output, Record, describe, timestamp
+from twinear.monitor.messages import HealthRecord, Output, Record, Status, as_json, describe, timestamp
 from twinear.monitor.outputs.clips import ClipSaver
 from twinear.monitor.outputs.event_log import EventLog
 from twinear.monitor.outputs.standard_output import LinePrinter, StandardOutput
 from twinear.monitor.outputs.systemd import Systemd
 from twinear.monitor.outputs.view import LiveView
-from twinear.monitor.pipeline import Hearing
+from twinear.monitor.pipeline import Pipeline
 from twinear.monitor.settings import STANDARD_INPUT, Settings
 from twinear.monitor.sources.capture import Block, Capture, opener
 from twinear.monitor.sources.source import SourceError, is_dead
@@ -41,18 +40,19 @@ class Monitor:
         self._model_rate = classifier.manifest.front_end.sample_rate
         self._faults = Faults()
         self._clock = WallClock(self._faults)
-        self._hearing = Hearing(classifier, settings, self._clock.at)
+        self._pipeline = Pipeline(classifier, settings, self._clock.at)
         self._systemd = Systemd(settings.input.watchdog_deaf_seconds)
         self._outputs: list[Output] = []
+        self._log: EventLog | None = None
         self._clips: ClipSaver | None = None
         self._view: LiveView | None = None
         self._source_name: str | None = None
-        self._status = "starting"
+        self._status: Status = "starting"
         self._dead_seconds = self._latency = 0.0
         self._next_tick = self._next_health = 0.0
         self._next_progress = time.monotonic() + _PROGRESS_SECONDS
         self._last_state: object = None
-        self._idle = False  # as opposed to holding a pipe back
+        self._idle = False  # waiting for audio, as opposed to being behind with it
 
     def run(self, style: Style, *, with_status: bool = False) -> None:
         """Returns at the end of the input, or once `stop` is set."""
@@ -68,10 +68,10 @@ class Monitor:
             while not isinstance(delivery := self._capture.take(_TICK_SECONDS), EOFError):
                 self._idle = delivery is None
                 if isinstance(delivery, Block):
-                    self._hear(delivery)
+                    self._process(delivery)
                 elif isinstance(delivery, SourceError):
                     self._go_deaf(delivery)
-                    self._emit(self._hearing.interrupt("source_lost"))
+                    self._emit(self._pipeline.interrupt("source_lost"))
                 if self._stop.is_set():
                     stop_capture.set()
                     if self._is_stuck():
@@ -79,7 +79,7 @@ class Monitor:
                 if time.monotonic() >= self._next_tick:
                     self._tick()
             self._systemd.notify("STOPPING=1")
-            self._emit(self._hearing.interrupt("stopped" if self._stop.is_set() else "end_of_input"))
+            self._emit(self._pipeline.interrupt("stopped" if self._stop.is_set() else "end_of_input"))
 
     def _open_outputs(self, stack: ExitStack, style: Style, with_status: bool) -> None:
         settings, faults, outputs = self._settings, self._faults, self._outputs
@@ -87,37 +87,37 @@ class Monitor:
         def add(output: Output) -> None:
             outputs.append(stack.enter_context(closing(output)))
 
-        event_log = None
         if settings.log.enabled:
-            add(event_log := EventLog(settings.log, faults, settings.mqtt.name if settings.mqtt.host else None))
+            self._log = EventLog(settings.log, faults, settings.mqtt.name if settings.mqtt.host else None)
+            add(self._log)
         if settings.mqtt.host:
-            from twinear.monitor.outputs.mqtt import MqttOutput
+            from twinear.monitor.outputs.mqtt import MqttOutput  # needs the `mqtt` extra
 
-            add(MqttOutput(settings, self._hearing.thresholds, faults, event_log, self._hearing.id_prefix))
+            add(MqttOutput(settings, self._pipeline.thresholds, faults, self._log, self._pipeline.id_prefix))
         if settings.clips.folder:
             self._clips = ClipSaver(settings.clips, settings.events.min_seconds, faults)
             add(self._clips)
         out = StandardOutput(faults, on_gone=None if outputs else self._stop.set)
         if style == "view":
-            self._view = LiveView(out, self._hearing.thresholds, settings.input.calibration_db)
+            self._view = LiveView(out, self._pipeline.thresholds, settings.input.calibration_db)
             add(self._view)
         else:
-            patient_until = self._stop if settings.input.source == STANDARD_INPUT else None
-            as_line = json_line if style == "json" else describe
-            add(LinePrinter(out, as_line, with_status=with_status, patient_until=patient_until))
+            wait_until = self._stop if settings.input.source == STANDARD_INPUT else None
+            as_line = as_json if style == "json" else describe
+            add(LinePrinter(out, as_line, with_status=with_status, wait_until=wait_until))
 
-    def _hear(self, block: Block) -> None:
+    def _process(self, block: Block) -> None:
         source = block.source
         if (name := f"{source.name}, {source.sample_rate} Hz, {source.channels} ch") != self._source_name:
             self._source_name = name
             log.info("Listening to %s", printable(name))
-        self._check_life(block)
+        self._check_signal(block)
         if self._clips:
-            self._clips.hear(block)
-        self._emit(self._hearing.hear(block))
+            self._clips.feed(block)
+        self._emit(self._pipeline.feed(block))
         self._latency = max(self._latency, time.monotonic() - block.arrived)
 
-    def _check_life(self, block: Block) -> None:
+    def _check_signal(self, block: Block) -> None:
         if not is_dead(block.samples):
             self._dead_seconds = 0
             if self._status != "listening":
@@ -152,24 +152,25 @@ class Monitor:
         self._next_tick = now + _TICK_SECONDS
         if self._status != "deaf" and self._is_stuck():
             self._go_deaf(_STUCK)
-            self._emit(self._hearing.interrupt("source_lost"))
-        health = {
-            "type": "health",
-            "time": timestamp(self._clock.at(now)),
-            "status": self._status,
-            "source": self._source_name,
-            "audio_age_seconds": round(self._audio_age(), 1),
-            "dropped_seconds": round(self._capture.dropped_seconds, 1),
-            "latency_seconds": round(self._latency, 3),
-            "faults": (faults := self._faults.current()),
-        }
+            self._emit(self._pipeline.interrupt("source_lost"))
+        faults = self._faults.current()
+        health = HealthRecord(
+            time=timestamp(self._clock.at(now)),
+            status=self._status,
+            source=self._source_name,
+            audio_age_seconds=round(self._audio_age(), 1),
+            dropped_seconds=round(self._capture.dropped_seconds, 1),
+            latency_seconds=round(self._latency, 3),
+            faults=faults,
+        )
         self._faults.log_changes()
-        self._systemd.beat(health)
+        self._systemd.report(health)
         if self._view:
-            self._view.draw(self._hearing.latest, health)
+            self._view.draw(self._pipeline.latest, health)
         if now >= self._next_health or (self._status, set(faults)) != self._last_state:
             self._next_health, self._last_state, self._latency = now + _HEALTH_SECONDS, (self._status, set(faults)), 0
             self._emit([health])
-        if now >= self._next_progress:
+        if self._log and now >= self._next_progress:
             self._next_progress = now + _PROGRESS_SECONDS
-            self._emit(self._hearing.progress())
+            for event in self._pipeline.unfinished_events():
+                self._log.send(event)

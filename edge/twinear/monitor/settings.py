@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from twinear.audio.samples import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
-from twinear.common.schema import Between, Fraction, parse, read_toml
+from twinear.common.schema import Between, parse, read_toml
 from twinear.errors import TwinearError, suggest
+from twinear.events.settings import EventSettings
 from twinear.model.file import DEFAULT_MODEL
 
 STANDARD_INPUT = "-"
@@ -42,16 +43,6 @@ class InputSettings:
     @property
     def is_microphone(self) -> bool:
         return not self.is_stream and self.source != STANDARD_INPUT
-
-
-@dataclass(frozen=True)
-class EventSettings:
-    classes: tuple[str, ...] = ()  # empty means all
-    threshold: Fraction | None = None
-    thresholds: dict[str, Fraction] = field(default_factory=dict)
-    release: Annotated[float, Between(0.01, 1)] = 0.5
-    min_seconds: Annotated[float, Between(0, 600)] = 0.05
-    gap_seconds: Annotated[float, Between(0, 600)] = 2
 
 
 @dataclass(frozen=True)
@@ -134,7 +125,7 @@ def load_settings(path: Path | None) -> Settings:
     _check_secrets(table, path)
     settings = parse(Settings, table, str(path))
 
-    def placed(name: str) -> str:
+    def resolved(name: str) -> str:
         if "\0" in name:
             raise TwinearError(f"{path}: {name!r} cannot be a path", "Remove its null character")
         return str(path.absolute().parent / os.path.expanduser(name)) if name else ""
@@ -142,11 +133,11 @@ def load_settings(path: Path | None) -> Settings:
     mqtt, model = settings.mqtt, settings.model
     return replace(
         settings,
-        model=placed(model) if Path(model).suffix or "/" in model else model,
-        log=replace(settings.log, path=placed(settings.log.path)),
-        clips=replace(settings.clips, folder=placed(settings.clips.folder)),
+        model=resolved(model) if Path(model).suffix or "/" in model else model,
+        log=replace(settings.log, path=resolved(settings.log.path)),
+        clips=replace(settings.clips, folder=resolved(settings.clips.folder)),
         mqtt=replace(
-            mqtt, ca_file=placed(mqtt.ca_file), cert_file=placed(mqtt.cert_file), key_file=placed(mqtt.key_file)
+            mqtt, ca_file=resolved(mqtt.ca_file), cert_file=resolved(mqtt.cert_file), key_file=resolved(mqtt.key_file)
         ),
     )
 

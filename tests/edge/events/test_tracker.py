@@ -12,8 +12,8 @@ import twinear
 from benchmarks.monitor.scenes import idle_sounds
 from twinear.audio.decoding import read_mono
 from twinear.events.levels import Energy
+from twinear.events.settings import EventSettings
 from twinear.events.tracker import EventTracker, class_thresholds, finished_events
-from twinear.monitor.settings import EventSettings
 from twinear.results import QUIETEST_DB, Decision
 
 
@@ -131,5 +131,5 @@ def test_most_unheard_gun_shots_cut_to_200_ms_are_caught(urban, shared):
         shot, scene = read_mono(path, 16000), np.random.default_rng(0).normal(0, 0.001, 5 * 16000)
         bang = shot[np.argmax(abs(shot) > abs(shot).max() / 4) :][:3200]
         scene[34000 : 34000 + len(bang)] += bang / 2
-        caught += any(abs(event.start - 2.125) < 0.1 for event in heard(urban, scene))
-    assert caught > len(paths) / 2
+        caught += any(event.label == "gun_shot" and abs(event.start - 2.125) < 0.1 for event in heard(urban, scene))
+    assert caught > 0.7 * len(paths)

@@ -9,10 +9,11 @@ import pytest
 
 import twinear
 from tests.edge.monitor.rig import RATE, noise, pcm, wait_for
+from twinear.events.settings import EventSettings
 from twinear.monitor.faults import Faults
 from twinear.monitor.outputs.worker import Worker
-from twinear.monitor.pipeline import Hearing
-from twinear.monitor.settings import EventSettings, Settings
+from twinear.monitor.pipeline import Pipeline
+from twinear.monitor.settings import Settings
 from twinear.monitor.sources.capture import BUFFER_SECONDS, Block, Capture
 from twinear.monitor.sources.source import Chunk, Source, is_dead, pcm_samples
 
@@ -55,9 +56,11 @@ def test_a_pipe_is_held_back_and_loses_nothing():
 @pytest.mark.parametrize("lost, spans", [(0.3, [(0, 6.3)]), (10, [(0, 3), (13, 16)])])
 def test_audio_lost_in_the_driver_keeps_its_place_in_time(lost, spans):
     capture, _ = capture_of([*[Chunk(SECOND)] * 3, Chunk(SECOND, lost), *[Chunk(SECOND)] * 2], Faults(), lossless=False)
-    hearing = Hearing(twinear.load(), Settings(events=EventSettings(("siren",), 0)), lambda moment: moment)
-    records = [record for block in blocks_of(capture) for record in hearing.hear(block)] + hearing.interrupt("stopped")
-    found = [(record["start"], record["end"]) for record in records if record["type"] == "event"]
+    pipeline = Pipeline(twinear.load(), Settings(events=EventSettings(("siren",), 0)), lambda moment: moment)
+    records = [record for block in blocks_of(capture) for record in pipeline.feed(block)] + pipeline.interrupt(
+        "stopped"
+    )
+    found = [(record.start, record.end) for record in records if record.type == "event"]
     assert np.array(found) == pytest.approx(np.array(spans), abs=0.25) and capture.dropped_seconds == lost
 
 

@@ -2,9 +2,10 @@ import json
 import re
 import subprocess
 
+import numpy as np
 import pytest
 
-from tests.edge.monitor.rig import RECOVERY_SECONDS, bursts, free_port, need, noise
+from tests.edge.monitor.rig import RATE, RECOVERY_SECONDS, bursts, free_port, need, noise
 from twinear.monitor.outputs.home_assistant import class_key, discovery
 from twinear.monitor.settings import MqttSettings
 
@@ -73,7 +74,7 @@ def test_unsent_events_outlast_a_kill_and_are_not_sent_again_once_confirmed(list
         listener.feed(bytes(8000))
         assert listener.end_input() == 0
         listener.until(lambda run=run: broker.received("twinear/shed/availability").count("offline") == run)
-        assert broker.events() == by_id(logged()) and len(broker.received("twinear/shed/event")) == 3
+        assert sorted(broker.received("twinear/shed/event")) == sorted(map(json.dumps, logged()))
 
 
 def test_a_backlog_too_large_for_memory_comes_from_the_log(listen, broker):
@@ -83,9 +84,13 @@ def test_a_backlog_too_large_for_memory_comes_from_the_log(listen, broker):
         "--input", "-", config=broker.settings, prelude="import twinear.monitor.outputs.mqtt as m; m.MOST_HELD = 4"
     )
     listener.feed(bursts(31))
-    listener.until_count("event", 30)
+    listener.feed(np.zeros(2 * RATE))
+    events = listener.until_count("event", 31)
     broker.start()
-    listener.until(lambda: len(broker.events()) >= 30)
+    listener.until(lambda: broker.events() == by_id(events))
+    assert listener.end_input() == 0
+    listener.until(lambda: broker.received("twinear/shed/availability")[-1] == "offline")
+    assert sorted(broker.received("twinear/shed/event")) == sorted(map(json.dumps, events))
 
 
 def test_tls_and_a_password(listen, broker, tmp_path):

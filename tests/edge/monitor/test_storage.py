@@ -13,7 +13,8 @@ from tests.edge.monitor.rig import RATE, bursts, pcm
 from twinear.errors import TwinearError
 from twinear.events.tracker import Event
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import event_record, timestamp
+from twinear.monitor.messages import LevelRecord, event_record, timestamp
+from twinear.monitor.outputs import database
 from twinear.monitor.outputs.event_log import EventLog
 from twinear.monitor.settings import LogSettings
 
@@ -45,7 +46,7 @@ def write(path, records, faults=None, **settings):
 
 
 def level(minute):
-    return {"type": "level", "time": timestamp(60 * minute), "seconds": 60, "level_dba": -50, "peak_dba": -40}
+    return LevelRecord(timestamp(60 * minute), 60, -50, -40)
 
 
 def test_the_oldest_entries_make_room(path, logged):
@@ -62,7 +63,7 @@ def test_lowering_the_cap_shrinks_the_file(path, logged):
     assert path.stat().st_size <= 100_000 and len(logged()) == 1
 
 
-def test_levels_wait_for_company(path, logged):
+def test_levels_wait_for_the_next_write(path, logged):
     with closing(EventLog(LogSettings(path=str(path)), Faults())) as log:
         before = path.read_bytes()
         for minute in range(9):
@@ -75,21 +76,41 @@ def test_levels_wait_for_company(path, logged):
 @pytest.mark.parametrize(
     "spoil, complaint",
     [
-        ("PRAGMA user_version = 2", "version 2.*Upgrade"),
+        ("PRAGMA user_version = 99", "version 99.*Upgrade"),
         ("PRAGMA application_id = 0", "not a twinear"),
         ("", "not a twinear"),
     ],
 )
 def test_a_newer_or_foreign_file_is_refused_and_left_alone(cli, path, spoil, complaint):
     write(path, [event(1)])
-    with closing(sqlite3.connect(path)) as database:
-        database.execute(spoil)
+    with closing(sqlite3.connect(path)) as connection:
+        connection.execute(spoil)
     if not spoil:
         path.write_text("my notes\n" * 200)
     before = path.read_bytes()
     with pytest.raises(TwinearError, match=complaint):
         write(path, [event(2)])
     assert cli("events", "--log", path).exit_code == 1 and path.read_bytes() == before
+
+
+def test_an_older_log_is_read_unchanged_and_migrated_by_its_next_writer(path, logged, monkeypatch):
+    write(path, [event(1), level(1)])
+    before = path.read_bytes()
+    steps = [("ALTER TABLE events ADD COLUMN note TEXT",), ("UPDATE events SET label = label || '!'",)]
+    monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, *steps])
+    assert [record["label"] for record in logged()] == ["siren!"] and path.read_bytes() == before
+    write(path, [event(2)])
+    write(path, [event(3)])
+    assert [record["label"] for record in logged()] == ["siren!", "siren", "siren"] and len(logged("--levels")) == 1
+
+
+def test_a_migration_that_fails_leaves_the_log_as_it_was(path, monkeypatch):
+    write(path, [event(1)])
+    before = path.read_bytes()
+    monkeypatch.setattr(database, "MIGRATIONS", [*database.MIGRATIONS, ("DROP TABLE levels",), ("not SQL",)])
+    with pytest.raises(TwinearError), database.connect(path, create=True):
+        pass
+    assert path.read_bytes() == before
 
 
 def test_a_damaged_log_is_set_aside(path, logged):

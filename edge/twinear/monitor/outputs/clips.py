@@ -11,7 +11,7 @@ import numpy as np
 
 from twinear.common.files import atomic_path
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import Record
+from twinear.monitor.messages import EventRecord, Record
 from twinear.monitor.outputs.home_assistant import class_key
 from twinear.monitor.outputs.worker import Worker
 from twinear.monitor.settings import ClipSettings
@@ -54,7 +54,7 @@ class ClipSaver:
         self._sizes = {path.name: path.stat().st_size for path in sorted(own, key=lambda path: path.stat().st_mtime)}
         self._worker = Worker("clips", self._save, faults, limit=16)
 
-    def hear(self, block: Block) -> None:
+    def feed(self, block: Block) -> None:
         if self._blocks and self._blocks[-1].source is not block.source:
             self.flush()
         self._blocks.append(block)
@@ -63,14 +63,16 @@ class ClipSaver:
             self._blocks.popleft()
 
     def send(self, record: Record) -> None:
-        if record["type"] == "start":
-            time = re.sub("[-:]", "", record["time"][:19])
-            begin = record["start"] - min(_MARGIN_SECONDS, self._max_seconds / 4)
-            name = f"{time}Z_{class_key(record['label'])}_{record['id']}.wav"
-            self._wanted[record["id"]] = name, begin, begin + self._max_seconds
-        elif record["type"] == "event" and record["id"] in self._wanted:
-            name, begin, until = self._wanted[record["id"]]
-            self._wanted[record["id"]] = name, begin, min(until, record["end"] + _MARGIN_SECONDS)
+        if not isinstance(record, EventRecord):
+            return
+        if record.type == "start":
+            time = re.sub("[-:]", "", record.time[:19])
+            begin = record.start - min(_MARGIN_SECONDS, self._max_seconds / 4)
+            name = f"{time}Z_{class_key(record.label)}_{record.id}.wav"
+            self._wanted[record.id] = name, begin, begin + self._max_seconds
+        elif record.id in self._wanted:
+            name, begin, until = self._wanted[record.id]
+            self._wanted[record.id] = name, begin, min(until, record.end + _MARGIN_SECONDS)
 
     def flush(self) -> None:
         self._cut(list(self._wanted))
@@ -89,7 +91,7 @@ class ClipSaver:
                     block.samples[max(0, round((begin - block.start) * rate)) : round((until - block.start) * rate)]
                     for block in blocks
                 ]
-                self._worker.settle(0.1, down_to=8)  # piped audio can outrun the disk
+                self._worker.wait(0.1, down_to=8)  # piped audio can outrun the disk
                 self._worker.add(_Clip(name, parts, rate))
 
     def _save(self, clips: list[_Clip]) -> None:

@@ -1,17 +1,20 @@
 """The event log's SQLite file: its format, and the queries on it."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from datetime import datetime
+from itertools import starmap
 from pathlib import Path
 
 from twinear.errors import TwinearError
-from twinear.monitor.messages import EVENT_KEYS, LEVEL_KEYS, Record, timestamp
+from twinear.monitor.messages import EVENT_KEYS, LEVEL_KEYS, EventRecord, LevelRecord, timestamp
 
-APPLICATION_ID, VERSION = 0x54774561, 1
+APPLICATION_ID = 0x54774561
 _COLUMNS = {"events": EVENT_KEYS, "levels": LEVEL_KEYS}
 _PAGE_ROWS = 5000
+# Version 1, which never changes. A new log begins as this and is migrated like any other.
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
 BEGIN IMMEDIATE;
@@ -23,9 +26,21 @@ CREATE TABLE IF NOT EXISTS events (
 CREATE INDEX IF NOT EXISTS unsent ON events (unsent_for) WHERE unsent_for IS NOT NULL;
 CREATE TABLE IF NOT EXISTS levels (time TEXT NOT NULL, seconds REAL, level_dba REAL, peak_dba REAL);
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
+# The SQL statements that lead from version 1 to 2, from 2 to 3, and so on. To change the format, append a step.
+MIGRATIONS: list[tuple[str, ...]] = []
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """The broker has confirmed this event."""
+
+    event_id: str
+
+
+Entry = EventRecord | LevelRecord | Receipt
 
 
 class LogUnavailable(TwinearError):
@@ -38,16 +53,30 @@ class LogDamaged(TwinearError):
 
 @contextmanager
 def connect(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-    """Connections are short, so that a file that was moved or deleted is simply begun again."""
+    """The log in today's format. `create` is for writers: it begins a missing log and migrates an older one in place.
+
+    A reader gets a migrated copy, since the file may be read-only or in use by an older monitor.
+    """
     try:
         if create:
             path.parent.mkdir(parents=True, exist_ok=True)
+        elif not path.is_file():
+            remedy = "Run `twinear listen` first, or give --log or --config"
+            raise TwinearError(f"There is no event log at {path}", remedy)
         # A reader asks to write too: after a crash it has a journal to roll back. SQLite settles for reading.
         uri = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
         with closing(sqlite3.connect(uri, timeout=2, uri=True)) as database:
             database.execute("PRAGMA cache_size = -256")
-            _check_format(database, path, create)
-            yield database
+            if create and _number(database, "SELECT count(*) FROM sqlite_master") == 0:
+                database.executescript(_SCHEMA)
+            if not _is_older(database, path):
+                yield database
+            elif create:
+                yield _migrated(database)
+            else:
+                with closing(sqlite3.connect("")) as copy:  # a temporary file
+                    database.backup(copy)
+                    yield _migrated(copy)
     except (sqlite3.OperationalError, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise LogUnavailable(f"Cannot use {path}: {cause}", "Check free space and permissions") from error
@@ -58,13 +87,26 @@ def connect(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]
         raise LogDamaged(f"{path} is damaged", "Rescue its rows with sqlite3's .recover") from error
 
 
-def _check_format(database: sqlite3.Connection, path: Path, create: bool) -> None:
-    if create and _number(database, "SELECT count(*) FROM sqlite_master") == 0:
-        database.executescript(_SCHEMA)
+def _is_older(database: sqlite3.Connection, path: Path) -> bool:
+    """Raises for a file that is newer, or is no event log."""
     if _number(database, "PRAGMA application_id") != APPLICATION_ID:
         raise _foreign(path)
-    if (version := _number(database, "PRAGMA user_version")) != VERSION:
-        raise TwinearError(f"{path} has format version {version}; this release reads {VERSION}", "Upgrade twinear")
+    version, current = _number(database, "PRAGMA user_version"), len(MIGRATIONS) + 1
+    if version > current:
+        cause = f"{path} has format version {version}; this release reads up to {current}"
+        raise TwinearError(cause, "Upgrade twinear")
+    return version < current
+
+
+def _migrated(database: sqlite3.Connection) -> sqlite3.Connection:
+    """In one transaction, so that a crash leaves the old version whole."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        for step in MIGRATIONS[_number(database, "PRAGMA user_version") - 1 :]:
+            for statement in step:
+                database.execute(statement)
+        database.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
+    return database
 
 
 def _foreign(path: Path) -> TwinearError:
@@ -79,18 +121,19 @@ def _names(table: str) -> str:
     return ", ".join(f'"{name}"' for name in _COLUMNS[table])
 
 
-def store(database: sqlite3.Connection, record: Record, mqtt_name: str | None) -> None:
-    if record["type"] == "sent":
-        database.execute("UPDATE events SET unsent_for = NULL WHERE id = ?", [record["id"]])
-    elif record["type"] == "level":
-        database.execute("INSERT INTO levels VALUES (?, ?, ?, ?)", [record[key] for key in LEVEL_KEYS])
+def store(database: sqlite3.Connection, entry: Entry, mqtt_name: str | None) -> None:
+    if isinstance(entry, Receipt):
+        database.execute("UPDATE events SET unsent_for = NULL WHERE id = ?", [entry.event_id])
+    elif isinstance(entry, LevelRecord):
+        database.execute(f"INSERT INTO levels ({_names('levels')}) VALUES (?, ?, ?, ?)", [*vars(entry).values()])
     else:
-        values = [*(record[key] for key in EVENT_KEYS), mqtt_name]
-        database.execute(f"INSERT OR REPLACE INTO events VALUES ({', '.join('?' * len(values))})", values)
+        values = [*vars(entry).values(), mqtt_name]
+        marks = ", ".join("?" * len(values))
+        database.execute(f"INSERT OR REPLACE INTO events ({_names('events')}, unsent_for) VALUES ({marks})", values)
 
 
 def prune(database: sqlite3.Connection, max_bytes: float) -> None:
-    """Deletes in the order of writing, which a jump of the clock cannot upset. The table with more rows gives way."""
+    """Deletes from the table with more rows, in the order of writing, which a jump of the clock cannot upset."""
 
     def used_bytes() -> int:
         pages = _number(database, "PRAGMA page_count") - _number(database, "PRAGMA freelist_count")
@@ -104,32 +147,31 @@ def prune(database: sqlite3.Connection, max_bytes: float) -> None:
             break
 
 
-def unsent(path: Path, mqtt_name: str, after_row: int, limit: int) -> list[tuple[int, Record]]:
+def unsent(path: Path, mqtt_name: str, after_row: int, limit: int) -> list[tuple[int, EventRecord]]:
     query = f"SELECT rowid, {_names('events')} FROM events WHERE unsent_for = ? AND rowid > ? ORDER BY rowid LIMIT ?"
     with connect(path) as database:
-        return [(row, _record("events", rest)) for row, *rest in database.execute(query, [mqtt_name, after_row, limit])]
+        return [(row, EventRecord(*rest)) for row, *rest in database.execute(query, [mqtt_name, after_row, limit])]
 
 
-def read(path: Path, table: str, since: datetime | None = None, until: datetime | None = None) -> Iterator[Record]:
+def read_events(path: Path, since: datetime | None = None, until: datetime | None = None) -> Iterator[EventRecord]:
+    return starmap(EventRecord, _rows(path, "events", since, until))
+
+
+def read_levels(path: Path, since: datetime | None = None, until: datetime | None = None) -> Iterator[LevelRecord]:
+    return starmap(LevelRecord, _rows(path, "levels", since, until))
+
+
+def _rows(path: Path, table: str, since: datetime | None, until: datetime | None) -> Iterator[tuple[object, ...]]:
     """In the order of writing. Pages are fetched whole, so that a slow reader never locks the monitor out."""
-    if not path.is_file():
-        raise TwinearError(f"There is no event log at {path}", "Run `twinear listen` first, or give --log or --config")
     query = f"SELECT rowid, {_names(table)} FROM {table} WHERE rowid > ? AND time >= ? AND time < ? ORDER BY rowid"
     span = [timestamp(since.timestamp()) if since else "", timestamp(until.timestamp()) if until else "~"]
     last_row = 0
-    while True:
-        with connect(path) as database:
-            rows = database.execute(f"{query} LIMIT {_PAGE_ROWS}", [last_row, *span]).fetchall()
-        if not rows:
-            return
-        last_row = rows[-1][0]
-        yield from (_record(table, row[1:]) for row in rows)
+    with connect(path) as database:
+        while rows := database.execute(f"{query} LIMIT {_PAGE_ROWS}", [last_row, *span]).fetchall():
+            last_row = rows[-1][0]
+            yield from (row[1:] for row in rows)
 
 
 def labels(path: Path) -> list[str]:
     with connect(path) as database:
         return [label for (label,) in database.execute("SELECT DISTINCT label FROM events ORDER BY label")]
-
-
-def _record(table: str, values: Sequence[object]) -> Record:
-    return {"type": table.removesuffix("s"), **dict(zip(_COLUMNS[table], values, strict=True))}

@@ -1,4 +1,4 @@
-"""Writes events at once and everything else in their company, to spare the SD card."""
+"""Writes events immediately. Levels and MQTT receipts wait for the next write, to spare the SD card."""
 
 import os
 import time
@@ -6,22 +6,22 @@ from collections import deque
 
 from twinear.common.files import check_writable
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import Record
+from twinear.monitor.messages import EventRecord, LevelRecord, Record
 from twinear.monitor.outputs import database
 from twinear.monitor.outputs.worker import Worker
 from twinear.monitor.settings import LogSettings
 
-_LAZY_SECONDS = 600
-_LAZY_RECORDS = 100
+_DEFERRED_SECONDS = 600
+_DEFERRED_RECORDS = 100
 _MOST_WAITING = 10_000
-_SETTLE_SECONDS = 0.5
+_WAIT_SECONDS = 0.5
 
 
 class EventLog:
     def __init__(self, settings: LogSettings, faults: Faults, mqtt_name: str | None = None) -> None:
         self.path, self._max_bytes = settings.file, settings.max_mb * 1e6
         self._faults, self._mqtt_name = faults, mqtt_name
-        self._lazy: deque[Record] = deque()  # levels and MQTT receipts, whose loss in a crash costs little
+        self._deferred: deque[database.Entry] = deque()  # levels and MQTT receipts, whose loss in a crash costs little
         self._last_write = time.monotonic()
         self._slow = False
         check_writable(self.path, remedy="Set log.path to a file that can be written")
@@ -36,28 +36,30 @@ class EventLog:
         return self._worker.waiting > 0
 
     def send(self, record: Record) -> None:
-        if record["type"] in ("event", "progress"):
+        if isinstance(record, EventRecord) and record.ended_by:
             self._flush(record)
             # Normally an event is on the disk before any other output tells of it. A slow disk is not waited for.
-            self._slow = not self._worker.settle(0 if self._slow else _SETTLE_SECONDS)
-        elif record["type"] == "level":
-            self._lazy.append(record)
-        if self._lazy and (len(self._lazy) >= _LAZY_RECORDS or time.monotonic() - self._last_write > _LAZY_SECONDS):
+            self._slow = not self._worker.wait(0 if self._slow else _WAIT_SECONDS)
+        elif isinstance(record, LevelRecord):
+            self._deferred.append(record)
+        if self._deferred and (
+            len(self._deferred) >= _DEFERRED_RECORDS or time.monotonic() - self._last_write > _DEFERRED_SECONDS
+        ):
             self._flush()
 
     def mark_sent(self, event_id: str) -> None:
-        self._lazy.append({"type": "sent", "id": event_id})
+        self._deferred.append(database.Receipt(event_id))
 
     def close(self) -> None:
-        if self._lazy:
+        if self._deferred:
             self._flush()
         self._worker.close(timeout=5)
 
-    def _flush(self, *urgent: Record) -> None:
+    def _flush(self, *urgent: EventRecord) -> None:
         self._last_write = time.monotonic()
-        self._worker.add([*(self._lazy.popleft() for _ in range(len(self._lazy))), *urgent])
+        self._worker.add([*(self._deferred.popleft() for _ in range(len(self._deferred))), *urgent])
 
-    def _write(self, batches: list[list[Record]]) -> None:
+    def _write(self, batches: list[list[database.Entry]]) -> None:
         try:
             self._transact(batches)
         except database.LogDamaged:
@@ -68,7 +70,7 @@ class EventLog:
             )
             self._transact(batches)
 
-    def _transact(self, batches: list[list[Record]]) -> None:
+    def _transact(self, batches: list[list[database.Entry]]) -> None:
         with database.connect(self.path, create=True) as connection, connection:
             for batch in batches:
                 for record in batch:

@@ -22,12 +22,12 @@ def discovery(settings: MqttSettings, labels: Iterable[str], *, calibrated: bool
     """The topic and payload of a device discovery message: https://www.home-assistant.io/integrations/mqtt/"""
     device_id, labels = f"twinear_{settings.name}", list(labels)
     online = {"topic": topic(settings, "availability")}
-    hearing = {
+    listening = {
         "topic": topic(settings, "health"),
         "value_template": "{{ 'online' if value_json.status == 'listening' else 'offline' }}",
     }
-    # A deaf monitor shows its sounds as unavailable, where "clear" would be a lie.
-    sound = {"availability": [online, hearing], "availability_mode": "all"}
+    # A deaf monitor shows its sounds as unavailable, because "clear" may be untrue.
+    sound = {"availability": [online, listening], "availability_mode": "all"}
     health = {"availability": [online], "state_topic": topic(settings, "health"), "entity_category": "diagnostic"}
 
     def problem(name: str, condition: str) -> dict[str, Any]:

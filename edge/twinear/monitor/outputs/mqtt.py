@@ -15,7 +15,7 @@ from threading import Thread
 from twinear.common.formatting import json_line
 from twinear.errors import TwinearError
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import UNFINISHED, Record
+from twinear.monitor.messages import EventRecord, Record, as_json, json_fields
 from twinear.monitor.outputs import database
 from twinear.monitor.outputs.broker import make_client
 from twinear.monitor.outputs.event_log import EventLog
@@ -35,7 +35,7 @@ class MqttOutput:
     ) -> None:
         self._settings, self._faults, self._log, self._id_prefix = settings.mqtt, faults, log, id_prefix
         self._tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._held: deque[Record] = deque()
+        self._held: deque[EventRecord] = deque()
         self._taken_live: deque[str] = deque(maxlen=2 * MOST_HELD)  # the log learns of their delivery late
         self._in_flight: dict[int, str] = {}  # event ids by message id; paho sends them again after a reconnect
         self._backlog_row: int | None = 0 if log else None  # the log may have unsent events past this row
@@ -47,7 +47,7 @@ class MqttOutput:
         self._retained |= {self._topic(f"class/{class_key(label)}"): "OFF" for label in labels}
         self._retained[self._topic("availability")] = "online"
 
-        self._client = make_client(settings.mqtt, faults, lambda: self._tasks.put(self._greet))
+        self._client = make_client(settings.mqtt, faults, lambda: self._tasks.put(self._publish_state))
         self._client.on_publish = lambda client, data, mid, *_: self._tasks.put(partial(self._confirmed, mid))
         self._client.loop_start()
         self._thread = Thread(target=self._run, name="mqtt", daemon=True)
@@ -83,7 +83,7 @@ class MqttOutput:
         delivered = self._client.is_connected() and not (self._held or self._in_flight or self._backlog_row is not None)
         return delivered or "mqtt" in self._faults.current() or time.monotonic() > self._deadline
 
-    def _greet(self) -> None:
+    def _publish_state(self) -> None:
         for where, payload in self._retained.items():
             self._client.publish(where, payload, retain=True)
 
@@ -93,18 +93,19 @@ class MqttOutput:
             self._client.publish(self._topic(leaf), payload, retain=True)
 
     def _take(self, record: Record) -> None:
-        kind = record["type"]
-        if kind in ("level", "health"):
-            self._retain(kind, json_line(record))
-        elif kind == "start":
-            self._retain(f"class/{class_key(record['label'])}", "ON")
+        if not isinstance(record, EventRecord):
+            self._retain(record.type, as_json(record))
+        elif record.type == "start":
+            self._retain(f"class/{class_key(record.label)}", "ON")
             if self._client.is_connected():  # late news of a start would set off automations
-                self._client.publish(self._topic("start"), json_line({"event_type": record["label"], **record}))
-        elif kind == "event":
-            self._retain(f"class/{class_key(record['label'])}", "OFF")
+                self._client.publish(
+                    self._topic("start"), json_line({"event_type": record.label, **json_fields(record)})
+                )
+        else:
+            self._retain(f"class/{class_key(record.label)}", "OFF")
             if len(self._held) < MOST_HELD:
                 self._held.append(record)
-                self._taken_live.append(record["id"])
+                self._taken_live.append(record.id)
             elif self._log:
                 self._backlog_row = 0
             else:
@@ -116,7 +117,7 @@ class MqttOutput:
             self._load_backlog()
         while self._held and len(self._in_flight) < _MOST_IN_FLIGHT:
             record = self._held.popleft()
-            self._in_flight[self._client.publish(self._topic("event"), json_line(record), qos=1).mid] = record["id"]
+            self._in_flight[self._client.publish(self._topic("event"), as_json(record), qos=1).mid] = record.id
 
     def _load_backlog(self) -> None:
         if self._log is None or self._backlog_row is None:
@@ -131,10 +132,10 @@ class MqttOutput:
         elif not was_behind:
             self._backlog_row = None
         taken = set(self._taken_live)
-        self._held.extend(record for _, record in rows if record["id"] not in taken and not self._is_open(record))
+        self._held.extend(record for _, record in rows if record.id not in taken and not self._is_open(record))
 
-    def _is_open(self, record: Record) -> bool:
-        return record["ended_by"] == UNFINISHED and record["id"].startswith(self._id_prefix)
+    def _is_open(self, record: EventRecord) -> bool:
+        return record.ended_by == "unfinished" and record.id.startswith(self._id_prefix)
 
     def _confirmed(self, mid: int) -> None:
         if (event_id := self._in_flight.pop(mid, None)) and self._log:

@@ -39,16 +39,16 @@ class StandardOutput:
 
 
 class LinePrinter:
-    """With `patient_until`, it waits for a slow reader until that is set, and leaves nothing out."""
+    """With `wait_until`, it waits for a slow reader until that is set, and leaves nothing out."""
 
     def __init__(
-        self, out: StandardOutput, as_line: Callable[[Record], str], *, with_status: bool, patient_until: Event | None
+        self, out: StandardOutput, as_line: Callable[[Record], str], *, with_status: bool, wait_until: Event | None
     ) -> None:
-        self._out, self._as_line, self._patient_until = out, as_line, patient_until
+        self._out, self._as_line, self._wait_until = out, as_line, wait_until
         self._types = ("start", "event", "level", "health") if with_status else ("start", "event")
 
     def send(self, record: Record) -> None:
-        if record["type"] in self._types:
+        if record.type in self._types:
             self._wait(down_to=_MOST_LINES - 1)
             self._out.write(self._as_line(record) + "\n")
 
@@ -57,6 +57,6 @@ class LinePrinter:
         self._out.worker.close(timeout=2)
 
     def _wait(self, down_to: int) -> None:
-        stop = self._patient_until
-        while stop and not stop.is_set() and not self._out.worker.settle(0.25, down_to=down_to):
+        stop = self._wait_until
+        while stop and not stop.is_set() and not self._out.worker.wait(0.25, down_to=down_to):
             pass

@@ -5,7 +5,7 @@ import socket
 import time
 from contextlib import suppress
 
-from twinear.monitor.messages import Record, describe_health
+from twinear.monitor.messages import HealthRecord, describe_health
 
 _LONGEST_PAUSE_SECONDS = 5
 
@@ -19,15 +19,15 @@ class Systemd:
         watchdog_seconds = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6
         self._pause = min(watchdog_seconds / 3 or _LONGEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
         self._deaf_seconds = deaf_seconds
-        self._next_beat = 0.0
+        self._next_report = 0.0
         self._status = ""
 
-    def beat(self, health: Record) -> None:
-        """Called by the loop that classifies, so that a hang there stops the beats."""
-        if time.monotonic() < self._next_beat and health["status"] == self._status:
+    def report(self, health: HealthRecord) -> None:
+        """Called by the loop that classifies, so that a hang there trips the watchdog."""
+        if time.monotonic() < self._next_report and health.status == self._status:
             return
-        self._next_beat, self._status = time.monotonic() + self._pause, health["status"]
-        alive = ["WATCHDOG=1"] if health["audio_age_seconds"] < self._deaf_seconds else []
+        self._next_report, self._status = time.monotonic() + self._pause, health.status
+        alive = ["WATCHDOG=1"] if health.audio_age_seconds < self._deaf_seconds else []
         self.notify(f"STATUS={describe_health(health)}", *alive)
 
     def notify(self, *assignments: str) -> None:

@@ -4,10 +4,11 @@ import logging
 import shutil
 import textwrap
 import time
+from dataclasses import replace
 
 from twinear.errors import printable
 from twinear.events.levels import calibrated
-from twinear.monitor.messages import Record, describe, describe_health
+from twinear.monitor.messages import EventRecord, HealthRecord, Record, describe, describe_health
 from twinear.monitor.outputs.standard_output import StandardOutput
 from twinear.results import Decision
 
@@ -21,20 +22,20 @@ _REDRAW_SECONDS = 0.2
 class LiveView:
     def __init__(self, out: StandardOutput, thresholds: dict[str, float], calibration_db: float) -> None:
         self._out, self._thresholds, self._calibration_db = out, thresholds, calibration_db
-        self._events: dict[str, Record] = {}
+        self._events: dict[str, EventRecord] = {}
         self._drawn_at = 0.0
         self._faults: dict[str, str] = {}
         logging.disable(logging.WARNING)  # the view shows the faults, and a log line would tear it
         out.write(_ENTER)
 
     def send(self, record: Record) -> None:
-        if record["type"] in ("start", "event"):
-            self._events[record["id"]] = record
+        if isinstance(record, EventRecord):
+            self._events[record.id] = record
             if len(self._events) > _RECENT_EVENTS:
                 del self._events[next(iter(self._events))]
 
-    def draw(self, decision: Decision | None, health: Record) -> None:
-        self._faults = health["faults"]
+    def draw(self, decision: Decision | None, health: HealthRecord) -> None:
+        self._faults = health.faults
         if self._out.worker.waiting or time.monotonic() - self._drawn_at < _REDRAW_SECONDS:
             return
         self._drawn_at = time.monotonic()
@@ -49,11 +50,11 @@ class LiveView:
         for part, message in self._faults.items():
             logging.getLogger(__name__).warning("%s: %s", part, message)
 
-    def _lines(self, decision: Decision | None, health: Record, columns: int) -> list[str]:
-        colour = _GREEN if health["status"] == "listening" else _RED
-        lines = [f"{_BOLD}twinear{_PLAIN}  {printable(health['source'] or 'no input yet')}  (Ctrl-C stops)"]
-        lines.append(f"{colour}{describe_health(health | {'faults': {}})}{_PLAIN}")
-        for part, message in health["faults"].items():
+    def _lines(self, decision: Decision | None, health: HealthRecord, columns: int) -> list[str]:
+        colour = _GREEN if health.status == "listening" else _RED
+        lines = [f"{_BOLD}twinear{_PLAIN}  {printable(health.source or 'no input yet')}  (Ctrl-C stops)"]
+        lines.append(f"{colour}{describe_health(replace(health, faults={}))}{_PLAIN}")
+        for part, message in health.faults.items():
             lines += [f"{_RED}{line}{_PLAIN}" for line in textwrap.wrap(f"{part}: {message}", columns - 1)]
         if decision is not None:
             level = calibrated(float(decision.frame_power.mean()), self._calibration_db)

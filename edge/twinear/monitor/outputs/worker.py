@@ -38,7 +38,7 @@ class Worker(Generic[T]):
         message = f"Too far behind; {self._lost} left out since the start."
         self._faults.report(f"{self._part} backlog", message, lasts_seconds=60)
 
-    def settle(self, timeout: float, *, down_to: int = 0) -> bool:
+    def wait(self, timeout: float, *, down_to: int = 0) -> bool:
         """Waits until the jobs are done or have failed, and says whether that happened in time."""
         with self._changed:
             return self._changed.wait_for(lambda: len(self._jobs) <= down_to or self._failing, timeout)
