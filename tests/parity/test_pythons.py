@@ -4,30 +4,57 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 
+from tests.edge.monitor.virtual_microphone import NAME, virtual_microphone
 from tests.parity.debian import CHECKOUT, run
 from tests.parity.emulation import twinear_wheel
 from twinear_convert.boards.profiles import load_system
 
 # The other tests of the edge package need the desktop's libraries or a server beside it.
 DEVICE_ONLY = ("audio", "model", "cli/test_classify.py", "test_classifier.py")
+JETPACK, TRIXIE = load_system("jetpack-6"), load_system("trixie-64")
 
 
-@pytest.mark.parametrize("system", [load_system("jetpack-6"), load_system("trixie-64")], ids=lambda each: each.python)
-def test_the_device_tests_pass(system, tmp_path):
-    python, environment = f"python{system.python}", {**os.environ, "PYENV_VERSION": system.python}
-    if not shutil.which(python) or subprocess.run([python, "-V"], env=environment, capture_output=True).returncode:
-        pytest.skip(f"needs {python} on the PATH, or in pyenv")
-    run(python, "-m", "venv", "--without-pip", tmp_path / "device", env=environment)
-    device = tmp_path / "device/bin/python"
-    pip = (sys.executable, "-m", "pip", "--python", device)
-    run(*pip, "install", "--no-compile", "--no-deps", twinear_wheel(), *system.pins)
-    check = subprocess.run([*pip, "check"], capture_output=True, text=True)
+def pip(python):
+    return sys.executable, "-m", "pip", "--python", python
+
+
+@pytest.fixture(scope="module")
+def device_python(tmp_path_factory):
+    @cache
+    def install(system):
+        python, environment = f"python{system.python}", {**os.environ, "PYENV_VERSION": system.python}
+        if not shutil.which(python) or subprocess.run([python, "-V"], env=environment, capture_output=True).returncode:
+            pytest.skip(f"needs {python} on the PATH, or in pyenv")
+        folder = tmp_path_factory.mktemp("device")
+        run(python, "-m", "venv", "--without-pip", folder, env=environment)
+        run(*pip(folder / "bin/python"), "install", "--no-compile", "--no-deps", twinear_wheel(), *system.pins)
+        return folder / "bin/python"
+
+    return install
+
+
+def test_jetpacks_pyaudio_hears_a_microphone(device_python):
+    device = device_python(JETPACK)
+    run(*pip(device), "install", "PyAudio==0.2.11")
+    with virtual_microphone() as microphone:
+        microphone.play_room_noise()
+        doctor = subprocess.run(
+            [device, "-m", "twinear", "doctor"], env=os.environ | microphone.environment, capture_output=True, text=True
+        )
+    assert f"ok   microphone  {NAME!r}" in doctor.stdout, doctor
+
+
+@pytest.mark.parametrize("system", [JETPACK, TRIXIE], ids=lambda each: each.python)
+def test_the_device_tests_pass(device_python, system, tmp_path):
+    device = device_python(system)
+    check = subprocess.run([*pip(device), "check"], capture_output=True, text=True)
     assert check.returncode == 0, f"systems.toml lacks a dependency: {check.stdout}"
 
-    run(*pip, "install", "--no-compile", "pytest", "hypothesis")
+    run(*pip(device), "install", "--no-compile", "pytest", "hypothesis")
     command = [
         device,
         "-m",

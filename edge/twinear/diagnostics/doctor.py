@@ -22,12 +22,11 @@ from twinear.errors import TwinearError
 from twinear.model.file import read_model
 from twinear.model.interpreter import interpreter_package
 from twinear.monitor.settings import InputSettings, Settings, check_classes, load_settings
-from twinear.monitor.sources.microphone import open_microphone
+from twinear.monitor.sources.microphone import WAKE_CHUNKS, open_microphone
 from twinear.monitor.sources.source import is_dead
 from twinear.results import decibels
 
 _INTERPRETER_SECONDS = 300
-_LISTEN_CHUNKS = 15  # a second and a half; some microphones start with silence
 _CLIPPED_SHARE = 0.01
 # The child finds twinear where this process did.
 _RUN_INTERPRETER = """
@@ -130,7 +129,7 @@ def check_microphone(settings: InputSettings) -> str:
             'In twinear\'s source folder, run: sudo apt install portaudio19-dev && pip install ".[mic]"',
         )
     with open_microphone(settings.source, settings.rate, settings.channels) as source:
-        samples = np.concatenate([source.read().samples for _ in range(_LISTEN_CHUNKS)])
+        samples = np.concatenate([source.read().samples for _ in range(WAKE_CHUNKS)])
     if is_dead(samples):
         raise TwinearError(
             f"The microphone {source.name!r} gives only silence",

@@ -2,31 +2,32 @@
 
 import ast
 import importlib.util
+import logging
+import re
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import Any
+from typing import IO, Any
+
+import numpy as np
 
 from twinear.errors import suggest
-from twinear.monitor.sources.source import (
-    CHUNKS_PER_SECOND,
-    SAMPLE_BYTES,
-    Chunk,
-    PipeReader,
-    Source,
-    SourceError,
-    pcm_samples,
-)
+from twinear.monitor.sources.source import CHUNKS_PER_SECOND, Chunk, PipeReader, Source, SourceError, is_dead
 
+log = logging.getLogger(__name__)
+
+WAKE_CHUNKS = 15  # a second and a half; some microphones start with silence
+_LIVE_CHUNKS = 3  # a dead input may click once as it opens
 _STALL_SECONDS = 3
 _START_SECONDS = 8  # a busy Pi Zero needs several to start Python and probe its devices
+_PIPE_BYTES = 1 << 18  # over half a second of 48 kHz stereo, for when this process is slow to read
 _RATES = (48_000, 44_100, 32_000, 16_000, 8_000)
 _CHECK = "Check its cable, and that no other program holds it"
+_STALLED = ("The microphone has stopped answering", _CHECK)
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,18 @@ class Device:
     is_default: bool
 
 
+@dataclass(frozen=True)
+class _PortAudio:
+    """A running portaudio_child.py. It can open one device."""
+
+    requests: IO[bytes]
+    replies: PipeReader
+    devices: list[Device]
+
+
 def list_devices() -> list[Device]:
-    with _portaudio(None) as (_, _, devices):
-        return devices
+    with _portaudio(None) as portaudio:
+        return portaudio.devices
 
 
 def find_device(devices: Sequence[Device], name: str) -> Device:
@@ -63,32 +73,70 @@ def find_device(devices: Sequence[Device], name: str) -> Device:
 def open_microphone(
     name: str = "", rate: int | None = None, channels: int | None = None, *, stop: Event | None = None
 ) -> Iterator[Source]:
-    """Each `read()` gives a tenth of a second, or raises SourceError within a few seconds."""
-    with _portaudio(stop) as (child, pipe, devices):
-        device = find_device(devices, name)
-        formats = " ".join(f"{each} {count}" for each, count in _formats(device, rate, channels))
-        assert child.stdin is not None
-        child.stdin.write(f"{device.index} {formats}\n".encode())
-        if isinstance(answer := _answer(pipe), str):
-            remedy = "Leave out the rate and channels" if rate or channels else _CHECK
-            raise SourceError(f"Cannot open the microphone {device.name!r}: {answer}", remedy)
-        opened_rate, opened_channels = answer
-        frames = opened_rate // CHUNKS_PER_SECOND
-        last_read = time.monotonic()
+    """Each `read()` gives a tenth of a second, or raises SourceError within a few seconds.
 
-        def read() -> Chunk:
-            nonlocal last_read
-            content = pipe.take(1 + frames * opened_channels * SAMPLE_BYTES, _STALL_SECONDS)
-            waited, last_read = time.monotonic() - last_read, time.monotonic()
-            # PortAudio says that it dropped audio but not how much, so the wait stands in for that.
-            lost = max(waited - 1 / CHUNKS_PER_SECOND, 1 / CHUNKS_PER_SECOND) if content[0] else 0
-            return Chunk(pcm_samples(content[1:], opened_channels), lost)
-
-        yield Source(device.name, opened_rate, opened_channels, read)
+    With no name, a dead default gives way to a live sound card: a Jetson's default input may be wired to nothing.
+    """
+    with _portaudio(stop) as portaudio:
+        chosen = find_device(portaudio.devices, name)
+        others = [] if name else _other_cards(portaudio.devices, chosen)
+        if source := (_open_if_live if others else _open)(portaudio, name, rate, channels):
+            yield source
+            return
+    for other in others:
+        if stop and stop.is_set():
+            raise SourceError(*_STALLED)
+        with _portaudio(stop) as portaudio:
+            if source := _open_if_live(portaudio, other, rate, channels):
+                log.info("The default input %r gives no sound, so %r is used", chosen.name, other)
+                yield source
+                return
+    with _portaudio(stop) as portaudio:  # none is live, so the caller reports what is wrong with the default
+        yield _open(portaudio, name, rate, channels)
 
 
-def _answer(pipe: PipeReader) -> Any:
-    return ast.literal_eval(pipe.line(_START_SECONDS).decode())
+def _other_cards(devices: Sequence[Device], default: Device) -> list[str]:
+    """The first input of each other ALSA card, USB first. A Jetson's own card has twenty, too many to wait for."""
+    by_card: dict[str, str] = {}
+    for device in (default, *devices):
+        if card := re.search(r"\((?:plug)?hw:(\d+),\d+\)$", device.name):
+            by_card.setdefault(card[1], device.name)
+    return sorted((name for name in by_card.values() if name != default.name), key=lambda name: "USB" not in name)
+
+
+def _open_if_live(portaudio: _PortAudio, name: str, rate: int | None, channels: int | None) -> Source | None:
+    with suppress(SourceError, EOFError, BrokenPipeError):
+        source, live_chunks = _open(portaudio, name, rate, channels), 0
+        for _ in range(WAKE_CHUNKS + _LIVE_CHUNKS):
+            live_chunks += not is_dead(source.read().samples)
+            if live_chunks == _LIVE_CHUNKS:
+                return source
+    return None
+
+
+def _open(portaudio: _PortAudio, name: str, rate: int | None, channels: int | None) -> Source:
+    device = find_device(portaudio.devices, name)
+    formats = " ".join(f"{each} {count}" for each, count in _formats(device, rate, channels))
+    portaudio.requests.write(f"{device.index} {formats}\n".encode())
+    if isinstance(reply := _reply(portaudio.replies), str):
+        remedy = "Leave out the rate and channels" if rate or channels else _CHECK
+        raise SourceError(f"Cannot open the microphone {device.name!r}: {reply}", remedy)
+    opened_rate, opened_channels = reply
+    chunk_bytes = (1 + opened_rate // CHUNKS_PER_SECOND * opened_channels) * np.float32().nbytes
+
+    def read() -> Chunk:
+        try:
+            values = np.frombuffer(portaudio.replies.take(chunk_bytes, _STALL_SECONDS), np.float32)
+        except EOFError:  # the child ends when a read fails, as on unplugging
+            raise SourceError(*_STALLED) from None
+        samples = np.rint(values[1:] * 32768).clip(-32768, 32767).astype(np.int16)
+        return Chunk(samples.reshape(-1, opened_channels), lost_seconds=float(values[0]))
+
+    return Source(device.name, opened_rate, opened_channels, read)
+
+
+def _reply(replies: PipeReader) -> Any:
+    return ast.literal_eval(replies.line(_START_SECONDS).decode())
 
 
 def _formats(device: Device, rate: int | None, channels: int | None) -> list[tuple[int, int]]:
@@ -100,20 +148,22 @@ def _formats(device: Device, rate: int | None, channels: int | None) -> list[tup
 
 
 @contextmanager
-def _portaudio(stop: Event | None) -> Iterator[tuple["subprocess.Popen[bytes]", PipeReader, list[Device]]]:
+def _portaudio(stop: Event | None) -> Iterator[_PortAudio]:
     found = importlib.util.find_spec("pyaudio")
     if found is None or found.origin is None:
         raise ModuleNotFoundError(name="pyaudio")
-    # Without `site` the child is smaller, so it is told where PyAudio is.
+    # Without `site` the child is smaller, so it is told where PyAudio is. Version 0.2.11 is one file, not a package.
+    folder = Path(found.origin).parents[1 if found.submodule_search_locations else 0]
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("portaudio_child.py"))]
-    command += [str(Path(found.origin).parents[1]), str(CHUNKS_PER_SECOND)]
+    command += [str(folder), str(CHUNKS_PER_SECOND)]
+    pipe = subprocess.PIPE
     with subprocess.Popen(
-        command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+        command, 0, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True, pipesize=_PIPE_BYTES
     ) as child:
-        assert child.stdout is not None
-        pipe = PipeReader(child.stdout.fileno(), ("The microphone has stopped answering", _CHECK), stop)
+        assert child.stdin is not None and child.stdout is not None
         try:
-            yield child, pipe, [Device(*fields) for fields in _answer(pipe)]
+            replies = PipeReader(child.stdout.fileno(), _STALLED, stop)
+            yield _PortAudio(child.stdin, replies, [Device(*fields) for fields in _reply(replies)])
         except (EOFError, BrokenPipeError):
             raise SourceError("PortAudio has failed", "Check that libportaudio2 is installed") from None
         finally:

@@ -2,6 +2,7 @@
 
 import os
 import select
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ class PipeReader:
     """Reads a pipe with a deadline, which a buffered file cannot. Raises `stalled` at the deadline or on `stop`."""
 
     def __init__(self, descriptor: int, stalled: tuple[str, str], stop: Event | None) -> None:
+        if sys.platform == "win32":  # its select() takes only sockets
+            raise TwinearError("Live audio does not work on Windows", "Use WSL 2, or give a recording to `detect`")
         self._descriptor, self._stalled, self._stop = descriptor, stalled, stop or Event()
         self.unread = b""
 
