@@ -5,7 +5,6 @@
 
 import argparse
 import compileall
-import fcntl
 import hashlib
 import json
 import os
@@ -246,6 +245,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def locked(machine: Machine) -> Iterator[None]:
+    import fcntl  # Windows has none, and `twinear package` imports this file on the desktop
+
     machine.home.mkdir(parents=True, exist_ok=True)
     with (machine.home / ".lock").open("w") as lock:
         try:

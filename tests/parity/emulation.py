@@ -108,7 +108,7 @@ def installed_dependencies(system: System, pins: tuple[str, ...] | None = None) 
 @cache
 def twinear_wheel() -> Path:
     """As a user's pip builds it, from a copy so that nothing is left in the checkout."""
-    names = ("pyproject.toml", "README.md", "LICENSE", "NOTICE")
+    names = ("pyproject.toml", "setup.py", "README.md", "LICENSE", "NOTICE")
     roots = ("edge", "train", "convert", "firmware_config")
     sources = [path for root in roots for path in (CHECKOUT / root).rglob("*") if path.is_file()]
     sources = [path for path in sources if path.suffix != ".pyc" and ".egg-info" not in str(path)]

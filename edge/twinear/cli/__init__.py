@@ -29,7 +29,7 @@ _COMMANDS = {
     "convert": ("twinear_convert.cli", "Make an int8 model file of a run (desktop)"),
     "evaluate": ("twinear_convert.evaluate.cli", "Score a run, a model or a recipe (desktop)"),
     "package": ("twinear_convert.boards.cli", "Make an installer for a board (desktop)"),
-    "pretrain": ("twinear_train.cli", "Teach the shipped backbones anew (desktop)"),
+    "pretrain": ("twinear_train.cli", "Train the shipped backbones again (desktop)"),
 }
 _EXTRA_BY_MODULE = {
     "matplotlib": "plot",
@@ -49,9 +49,9 @@ class _Twinear(click.Group):
             raise click.UsageError(f"There is no command {cmd_name!r}. {suggest(cmd_name, _COMMANDS)}.", ctx)
         module, _ = _COMMANDS[cmd_name]
         if module.startswith("twinear."):
-            # OpenBLAS's idle threads spin, and the device's products are too small to share out.
+            # OpenBLAS's idle threads use CPU, and the device's matrices are too small to gain from threads.
             os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        # Modules are never garbage, so searching them, now and at exit, would only slow the answer.
+        # Imported modules are never freed, so keep the garbage collector off them: it slows start-up and exit.
         gc.disable()
         try:
             return getattr(importlib.import_module(module), cmd_name)

@@ -38,7 +38,7 @@ def bench(model: str, as_json: bool, seconds: int, rate: int, threads: int) -> N
         f"95% under {timing.latency_p95_ms:.2f} ms; longest {timing.latency_max_ms:.2f} ms",
         "real-time factor": f"{factor:.2g} ({pace})",
         "CPU": f"{timing.cpu_percent:.2f}% of one core",
-        "peak memory": f"{timing.peak_memory_mb:.0f} MB",
+        "peak memory": "not measured" if timing.peak_memory_mb is None else f"{timing.peak_memory_mb:.0f} MB",
     }
     for name, text in rows.items():
         click.echo(f"{name:18}{text}")

@@ -1,6 +1,5 @@
 """What live classification costs on this machine."""
 
-import resource
 import sys
 import time
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 import twinear
 from twinear.diagnostics.probes import noise
 
-_CHUNKS_A_SECOND = 10  # as the monitor reads a microphone
+_CHUNKS_PER_SECOND = 10  # as the monitor reads a microphone
 _WARM_UP_DECISIONS = 2
 
 
@@ -26,7 +25,7 @@ class Timing:
     latency_max_ms: float
     real_time_factor: float  # seconds of work for each second of audio; under 1 keeps up
     cpu_percent: float  # of one core, in live use
-    peak_memory_mb: float
+    peak_memory_mb: float | None  # not measured on Windows
 
 
 def time_stream(model: str, *, seconds: float, sample_rate: int, threads: int = 1) -> Timing:
@@ -34,8 +33,8 @@ def time_stream(model: str, *, seconds: float, sample_rate: int, threads: int = 
     started = time.perf_counter()
     stream = twinear.load(model, threads=threads).stream(sample_rate=sample_rate)
     load_seconds = time.perf_counter() - started
-    size = sample_rate // _CHUNKS_A_SECOND
-    chunks = cycle((noise(size * _CHUNKS_A_SECOND, 0) // 8).astype(np.int16).reshape(-1, size))
+    size = sample_rate // _CHUNKS_PER_SECOND
+    chunks = cycle((noise(size * _CHUNKS_PER_SECOND, 0) // 8).astype(np.int16).reshape(-1, size))
     warmed = 0
     while warmed < _WARM_UP_DECISIONS:
         warmed += len(stream.feed(next(chunks)))
@@ -58,12 +57,16 @@ def time_stream(model: str, *, seconds: float, sample_rate: int, threads: int = 
         latency_max_ms=latencies[-1],
         real_time_factor=wall / audio_seconds,
         cpu_percent=100 * cpu / audio_seconds,
-        peak_memory_mb=_peak_memory_bytes() / 1e6,
+        peak_memory_mb=_peak_memory_mb(),
     )
 
 
-def _peak_memory_bytes() -> int:
+def _peak_memory_mb() -> float | None:
+    if sys.platform == "win32":
+        return None
     if sys.platform != "linux":
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        import resource  # Windows has none
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     # On Linux, getrusage starts from the size of the parent process.
-    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1e6

@@ -76,12 +76,8 @@ def _attempt(name: str, check: Callable[[], str]) -> Finding:
 
 
 def check_interpreter() -> str:
-    """Runs the shipped model in a child process, since a broken interpreter imports well and then fails or crashes."""
-    package = interpreter_package()
-    name = package.replace("_", "-")
-    if importlib.util.find_spec(package) is None:
-        wanted = "ai-edge-litert" if sys.maxsize > 1 << 32 else 'tflite-runtime "numpy<2"'
-        raise TwinearError("There is no TFLite interpreter", f"Run: pip install {wanted}")
+    """Runs the shipped model in a child process, since a broken interpreter may crash or hang."""
+    name = interpreter_package().replace("_", "-")
     command = [sys.executable, "-I", "-c", _RUN_INTERPRETER, *sys.path]
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_INTERPRETER_SECONDS)
@@ -90,8 +86,6 @@ def check_interpreter() -> str:
     if done.returncode == 0:
         system = sysconfig.get_config_var("MULTIARCH") or platform.machine()
         return f"{name} runs, with numpy {np.__version__} and Python {platform.python_version()} on {system}"
-    if package == "tflite_runtime" and not np.__version__.startswith("1."):
-        raise TwinearError(f"{name} cannot run with numpy {np.__version__}", 'Run: pip install "numpy<2"')
     last_line = done.stderr.strip().rpartition("\n")[2]
     reason = signal.strsignal(-done.returncode) if done.returncode < 0 else last_line
     raise TwinearError(f"{name} fails: {reason}", f"Run: pip install --force-reinstall {name}")

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from twinear.common.quiet import muted_stderr
-from twinear.errors import ModelError
+from twinear.errors import ModelError, TwinearError
 from twinear.features.extraction import Windows
 from twinear.features.normalisation import LIMIT, Normalisation
 from twinear.features.settings import FrontEnd, Group
@@ -19,8 +20,15 @@ MAX_TOTAL_ELEMENTS = 1 << 29
 
 
 def interpreter_package() -> str:
-    """32-bit ARM has wheels only for LiteRT's predecessor."""
-    return "ai_edge_litert" if importlib.util.find_spec("ai_edge_litert") else "tflite_runtime"
+    """LiteRT, or its predecessor, which alone has wheels for 32-bit ARM. Raises if neither can run."""
+    if importlib.util.find_spec("ai_edge_litert"):
+        return "ai_edge_litert"
+    if not importlib.util.find_spec("tflite_runtime"):
+        wanted = "ai-edge-litert" if sys.maxsize > 1 << 32 else 'tflite-runtime "numpy<2"'
+        raise TwinearError("There is no TFLite interpreter", f"Run: pip install {wanted}")
+    if not np.__version__.startswith("1."):  # it would import, and fail at its first call
+        raise TwinearError(f"tflite-runtime cannot run with numpy {np.__version__}", 'Run: pip install "numpy<2"')
+    return "tflite_runtime"
 
 
 def open_interpreter(content: bytes, threads: int = 1) -> Any:

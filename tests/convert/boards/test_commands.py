@@ -3,7 +3,9 @@
 import json
 import os
 import subprocess
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,9 +13,11 @@ import pytest
 from tests.edge.monitor.virtual_microphone import NAME, RATE, virtual_microphone
 from tests.parity import faults
 from tests.parity.emulation import A53, TARGETS, board_python, installed_dependencies, installed_twinear, run_on
+from twinear.diagnostics import bench
 from twinear.diagnostics.agreement import label_difference
 from twinear.diagnostics.probes import signals
 from twinear.model.file import SHIPPED_MODELS, read_model, write_model
+from twinear.monitor.sources import source
 
 
 def saved(model, folder):
@@ -117,7 +121,7 @@ def test_doctor_listens_to_the_microphone(cli):
         assert "clipping. Lower its gain" in heard()[1]
 
 
-def test_doctor_finds_the_numpy_2_trap(emulation):
+def test_tflite_runtime_under_numpy_2_is_refused_with_the_remedy(emulation):
     pins = tuple(pin for pin in A53.system.pins if not pin.startswith("ai-edge-litert"))
     trap = installed_dependencies(A53.system, (*pins, "tflite-runtime==2.14.0"))
     command = [board_python(A53), "-P", "-m", "twinear", "doctor", "--json", "--no-microphone"]
@@ -126,3 +130,19 @@ def test_doctor_finds_the_numpy_2_trap(emulation):
     found = findings(done.stdout)
     assert done.returncode == 1 and found["interpreter"]["remedy"] == 'Run: pip install "numpy<2"'
     assert found["model"]["status"] == "skipped" and not done.stderr
+    done = subprocess.run([*command[:4], "classify", "any.wav"], env=environment, capture_output=True, text=True)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1 and 'pip install "numpy<2"' in done.stderr
+
+
+def test_commands_load_without_the_modules_that_windows_lacks():
+    script = "import sys; sys.modules.update(resource=None, fcntl=None); import twinear.cli.bench, "
+    subprocess.run([sys.executable, "-c", script + "twinear_convert.boards.cli"], check=True)
+
+
+def test_on_windows_bench_leaves_out_memory_and_live_audio_is_refused(cli, monkeypatch):
+    for module in (bench, source):
+        monkeypatch.setattr(module, "sys", SimpleNamespace(platform="win32"))
+    assert "peak memory       not measured" in cli("bench", "--seconds", 1).stdout
+    with virtual_microphone() as microphone:
+        refused = cli("devices", env=microphone.environment)
+    assert refused.exit_code == 1 and "Use WSL 2" in refused.stderr
