@@ -8,6 +8,7 @@ import compileall
 import hashlib
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -15,23 +16,25 @@ import sys
 import sysconfig
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-FORMAT, VERSION = "twinear-package", 1
-CONTENTS, MODEL, SETTINGS, UNIT, LAUNCHER = (
-    "package.json",
-    "model.twinear",
-    "monitor.toml",
-    "twinear.service",
-    "twinear",
-)
-INSTALLER, HOME = "install", "opt/twinear"
+FORMAT, VERSION = "twinear-package", 2
+CONTENTS = "package.json"
+MODEL = "model.twinear"
+SETTINGS = "monitor.toml"
+CERTIFICATES = "certificates"
+UNIT = "twinear.service"
+LAUNCHER = "twinear"
+INSTALLER = "install"
+HOME = "opt/twinear"
 _ACCOUNT = 'u twinear - "twinear sound monitor" /var/lib/twinear\ng audio -\n'
 _COPY_AGAIN = "Copy the archive to the board and unpack it again."
+_DAMAGE = (FileNotFoundError, ValueError, LookupError, TypeError)
 
 
 class Failure(Exception):
@@ -75,20 +78,24 @@ class Machine:
 
 
 def install(package: Path, machine: Machine) -> str:
-    contents = read_contents(package)
+    contents = read_package(package)
     system = choose_system(contents)
     require_system_packages(machine, system["apt"])
     old, previous = machine.release("current"), machine.release("previous")
+    installed = read_release(old) if old else {}
+    model = choose_model(package, contents, old, installed)
+    contents["sha256"][MODEL] = checksum(model)
     (machine.home / "releases").mkdir(exist_ok=True)
     release = Path(tempfile.mkdtemp(prefix=f"{contents['twinear']}-", dir=machine.home / "releases"))
     try:
         say(f"Unpacking twinear {contents['twinear']} for {system['description']}")
         unpack(package, system["wheels"], release)
-        examine(release, machine.settings if machine.settings.exists() else package / SETTINGS)
-        prepare_service(machine, package)
+        shutil.copyfile(model, release / MODEL)
+        (release / CONTENTS).write_text(json.dumps(contents, indent=1))
+        run_doctor(release, machine.settings if machine.settings.exists() else package / SETTINGS)
+        prepare_service(machine, package, contents)
         # Installing the same package again repairs it, and must not cost the version to roll back to.
-        is_repair = old is not None and (old / CONTENTS).read_bytes() == (release / CONTENTS).read_bytes()
-        return switch(machine, release, fallback=previous if is_repair else old)
+        return switch(machine, release, fallback=previous if contents == installed else old)
     finally:
         remove_unused_releases(machine)
 
@@ -97,7 +104,8 @@ def roll_back(machine: Machine) -> str:
     previous = machine.release("previous")
     if previous is None:
         raise Failure("There is no earlier version to roll back to. Install the package that you want instead.")
-    examine(previous, machine.settings)
+    read_release(previous)
+    run_doctor(previous, machine.settings)
     return switch(machine, previous, fallback=machine.release("current"))
 
 
@@ -112,17 +120,63 @@ def uninstall(machine: Machine) -> str:
     return "twinear is removed. Its user, /etc/twinear and /var/lib/twinear remain."
 
 
-def read_contents(package: Path) -> dict[str, Any]:
+def read_contents(folder: Path, if_newer: str) -> dict[str, Any]:
+    """The package.json of a package or an installed release, brought up to today's version."""
+    contents = json.loads((folder / CONTENTS).read_bytes())
+    if contents["format"] != FORMAT or contents["version"] < 1:
+        raise ValueError(f"{CONTENTS} is not twinear's")
+    if contents["version"] > VERSION:
+        raise Failure(
+            f"{folder} has format version {contents['version']}, and this installer reads up to {VERSION}. {if_newer}"
+        )
+    if contents["version"] == 1:  # it always installed its own model, and made no folders
+        contents |= {"version": 2, "model_is_chosen": True, "folders": []}
+    return contents
+
+
+def read_package(package: Path) -> dict[str, Any]:
     try:
-        contents = json.loads((package / CONTENTS).read_bytes())
-        if (contents["format"], contents["version"]) != (FORMAT, VERSION):
-            raise Failure(f"{CONTENTS} is for another installer. {_COPY_AGAIN}")
-        for name, checksum in contents["sha256"].items():
-            if hashlib.sha256((package / name).read_bytes()).hexdigest() != checksum:
+        contents = read_contents(package, if_newer=_COPY_AGAIN)
+        for name, expected in contents["sha256"].items():
+            if checksum(package / name) != expected:
                 raise Failure(f"{name} is damaged. {_COPY_AGAIN}")
-    except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
+    except _DAMAGE as error:
         raise Failure(f"The package is incomplete or damaged ({error}). {_COPY_AGAIN}") from error
     return contents
+
+
+def read_release(release: Path) -> dict[str, Any]:
+    """Empty for a damaged release, which must not prevent its own repair."""
+    try:
+        return read_contents(
+            release, if_newer=f"Use its own installer, {release / INSTALLER}, with --rollback or --uninstall."
+        )
+    except _DAMAGE:
+        return {}
+
+
+def checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def choose_model(package: Path, contents: dict[str, Any], old: Path | None, installed: dict[str, Any]) -> Path:
+    """A package's default model is only for a new board: an upgrade must not change what a board reports."""
+    if old is None or contents["model_is_chosen"]:
+        return package / MODEL
+    if is_intact(old / MODEL):
+        say("Keeping the installed model. To replace it, give --model to `twinear package`.")
+        return old / MODEL
+    if installed.get("sha256", {}).get(MODEL) == contents["sha256"][MODEL]:
+        return package / MODEL
+    raise Failure("The installed model is damaged. Make a package that holds it, with `twinear package --model`.")
+
+
+def is_intact(model: Path) -> bool:
+    try:
+        with zipfile.ZipFile(model) as archive:
+            return archive.testzip() is None
+    except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error):
+        return False
 
 
 def choose_system(contents: dict[str, Any]) -> dict[str, Any]:
@@ -152,31 +206,58 @@ def unpack(package: Path, wheels: list[str], release: Path) -> None:
             wheel.extractall(release / "lib")
     # The service cannot write here. The checks that follow compile what it uses of the other packages.
     compileall.compile_dir(release / "lib/twinear", quiet=2)
-    for name in (CONTENTS, MODEL, UNIT, INSTALLER):
+    for name in (UNIT, INSTALLER):
         shutil.copyfile(package / name, release / name)
     (release / LAUNCHER).write_bytes(f"#!{sys.executable} -I\n".encode() + (package / LAUNCHER).read_bytes())
     for name in (INSTALLER, LAUNCHER):
         (release / name).chmod(0o755)
 
 
-def examine(release: Path, settings: Path) -> None:
-    """The release's own doctor replays the model's probes. The running version may be holding the microphone."""
+def run_doctor(release: Path, settings: Path) -> None:
+    """Leaves out the microphone, which the running version may be holding."""
     say("Checking it on this board")
     doctor = [sys.executable, "-I", str(release / LAUNCHER), "doctor", "--no-microphone"]
     if subprocess.run([*doctor, "--model", release / MODEL, "--config", settings]).returncode:
         raise Failure("That version fails its checks here, so nothing was changed. Follow the remedy above.")
 
 
-def prepare_service(machine: Machine, package: Path) -> None:
-    """Makes the user and the settings, unless they exist."""
+def prepare_service(machine: Machine, package: Path, contents: dict[str, Any]) -> None:
+    """Makes the user, and unless the board has settings, those with their certificates and folders."""
     account = machine.root / "etc/sysusers.d/twinear.conf"
     write_file(account, _ACCOUNT.encode())
     subprocess.run(["systemd-sysusers", f"--root={machine.root}", account.name], check=True, capture_output=True)
-    if not machine.settings.exists():
-        groups = (line.split(":") for line in (machine.root / "etc/group").read_text().splitlines())
-        group = next(int(fields[2]) for fields in groups if fields[0] == "twinear")
-        # Settings may hold passwords.
-        write_file(machine.settings, (package / SETTINGS).read_bytes(), 0o640, group if os.geteuid() == 0 else -1)
+    if machine.settings.exists():
+        say(f"Keeping the settings in {machine.settings}")
+        return
+    user, group = account_id(machine, "passwd"), account_id(machine, "group")
+    allow_writing(machine, contents["folders"], user, group)
+    certificates = [name for name in contents["sha256"] if name.startswith(f"{CERTIFICATES}/")]
+    for name in (*certificates, SETTINGS):  # the settings last, since they mark this step as done
+        write_file(machine.settings.parent / name, (package / name).read_bytes(), 0o640, group)  # they hold secrets
+
+
+def account_id(machine: Machine, table: str) -> int:
+    """twinear's number in /etc/passwd or /etc/group. Only root can give files away; for others, -1 changes nothing."""
+    rows = (line.split(":") for line in (machine.root / "etc" / table).read_text().splitlines())
+    return next(int(row[2]) for row in rows if row[0] == "twinear") if os.geteuid() == 0 else -1
+
+
+def allow_writing(machine: Machine, folders: list[str], user: int, group: int) -> None:
+    """Opens folders in the service's read-only view of the system. A drop-in, unlike the unit, outlasts upgrades."""
+    lines = ["[Service]"]
+    for name in folders:
+        folder = machine.root / name.lstrip("/")
+        if not folder.exists():
+            folder.mkdir(0o750, parents=True)
+            with suppress(PermissionError):  # FAT has no owners
+                os.chown(folder, user, group)
+        if folder.stat().st_uid != user and not folder.stat().st_mode & 0o002:  # it may be another program's
+            remedy = f"If that folder is for twinear alone, run: sudo chown twinear {shlex.quote(name)}"
+            say(f"The service cannot write to {name} yet. {remedy}")
+        escaped = name.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+        lines.append(f'ReadWritePaths="-{escaped}"')  # with "-", the service starts without an unplugged drive
+    if folders:
+        write_file(machine.unit.with_name(f"{UNIT}.d") / "folders.conf", "\n".join([*lines, ""]).encode())
 
 
 def switch(machine: Machine, release: Path, fallback: Path | None) -> str:

@@ -10,7 +10,7 @@ import pytest
 
 from tests.edge.monitor.virtual_microphone import NAME, virtual_microphone
 from tests.parity.debian import CHECKOUT, run
-from tests.parity.emulation import twinear_wheel
+from tests.parity.emulation import board_wheels, twinear_wheel
 from twinear_convert.boards.profiles import load_system
 
 # The other tests of the edge package need the desktop's libraries or a server beside it.
@@ -46,6 +46,13 @@ def test_jetpacks_pyaudio_hears_a_microphone(device_python):
             [device, "-m", "twinear", "doctor"], env=os.environ | microphone.environment, capture_output=True, text=True
         )
     assert f"ok   microphone  {NAME!r}" in doctor.stdout, doctor
+
+
+def test_a_package_is_made_in_an_environment_without_pip(device_python, tmp_path):
+    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": board_wheels(JETPACK)[0].parent.as_uri()}
+    command = (device_python(TRIXIE), "-m", "twinear", "package", "--board", "jetson-orin", "--out", "out.tar")
+    run(*command, cwd=tmp_path, env=os.environ | offline)
+    assert "/wheels/ai_edge_litert-" in run("tar", "tf", tmp_path / "out.tar")
 
 
 @pytest.mark.parametrize("system", [JETPACK, TRIXIE], ids=lambda each: each.python)

@@ -14,21 +14,28 @@ from pathlib import Path
 from twinear_firmware import installer
 
 from twinear.common.files import FileKind, atomic_path, check_output
-from twinear.common.schema import read_toml
 from twinear.diagnostics.verify import require_agreement, verify_model
 from twinear.errors import TwinearError
-from twinear.model.file import find_model, read_model
+from twinear.model.file import DEFAULT_MODEL, find_model, read_model
 from twinear.monitor.settings import check_classes, load_settings
 from twinear_convert.boards.profiles import FIRMWARE, Board, check_fits, load_system
+from twinear_convert.boards.settings import board_settings, named_model
 from twinear_convert.boards.wheels import download_wheels, write_device_wheel
 
 FOLDER = "twinear-package"
+_MODES = {installer.INSTALLER: 0o755, installer.SETTINGS: 0o600, installer.CERTIFICATES: 0o600}
 
 
 def write_package(
-    model: str, board: Board, out: Path, *, config: Path | None = None, report: Callable[[str], None] = print
+    model: str | None, board: Board, out: Path, *, config: Path | None = None, report: Callable[[str], None] = print
 ) -> None:
-    """`config` becomes the board's settings, unless the board has some already."""
+    """`config` becomes the board's settings, unless the board has some already.
+
+    Without `model`, it is the one that `config` names. If neither names one, a board keeps the model that it has, and
+    a new board gets the default.
+    """
+    chosen = model or named_model(config)
+    model = chosen or DEFAULT_MODEL
     check_output(out, FileKind("a board package", _is_package), [model, config])
     if out.suffix.lower() == ".zip":
         raise TwinearError(f"{out} would be a tar archive, not a zip", "Give --out a name that ends in .tar.gz")
@@ -36,12 +43,14 @@ def write_package(
     check_fits(loaded, board)
     require_agreement(verify_model(loaded))
     check_classes(load_settings(config), loaded.manifest.classes)
+    report(f"Packing the model {model}" + ("" if chosen else ", for a board that has none yet"))
+    settings = board_settings(config, board, report)
     unit = (FIRMWARE / installer.UNIT).read_text()
     files = {
         installer.INSTALLER: (FIRMWARE / "installer.py").read_bytes(),
         installer.LAUNCHER: (FIRMWARE / "launcher.py").read_bytes(),
         installer.MODEL: find_model(model).read_bytes(),
-        installer.SETTINGS: _settings(config or FIRMWARE / installer.SETTINGS, board, own=bool(config)).encode(),
+        **settings.files,
         installer.UNIT: re.sub(r"(?m)^MemoryMax=.*", f"MemoryMax={board.memory_mb}M", unit).encode(),
     }
     systems = []
@@ -60,6 +69,8 @@ def write_package(
         "twinear": metadata.version("twinear"),
         "board": board.description,
         "systems": systems,
+        "model_is_chosen": bool(chosen),
+        "folders": settings.folders,
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
     _write_archive({installer.CONTENTS: json.dumps(contents, indent=1).encode(), **files}, out, private=bool(config))
@@ -71,21 +82,6 @@ def _is_package(path: Path) -> bool:
             return (first := archive.next()) is not None and first.name.startswith(f"{FOLDER}/")
     except (tarfile.TarError, EOFError):
         return False
-
-
-def _settings(path: Path, board: Board, *, own: bool) -> str:
-    """With the installed model, and with the board's threads unless the user's own file sets them."""
-    values = {"model": f'"/{installer.HOME}/current/{installer.MODEL}"  # the service always runs this one'}
-    if not (own and "threads" in read_toml(path)):
-        values["threads"] = str(board.threads)
-    text = path.read_text(encoding="utf-8-sig")
-    tables = re.search(r"(?m)^[ \t]*\[|\Z", text)
-    assert tables is not None
-    top, rest = text[: tables.start()], text[tables.start() :]
-    for key, value in values.items():
-        top, found = re.subn(rf"""(?m)^[ \t]*["']?{key}["']?[ \t]*=.*""", f"{key} = {value}", top)
-        top = top if found else f"{key} = {value}\n{top}"
-    return top + rest
 
 
 def _write_archive(files: dict[str, bytes], out: Path, *, private: bool) -> None:
@@ -100,5 +96,5 @@ def _write_archive(files: dict[str, bytes], out: Path, *, private: bool) -> None
             for name, content in files.items():
                 member = tarfile.TarInfo(f"{FOLDER}/{name}")
                 member.size, member.mtime = len(content), int(time.time())
-                member.mode = {installer.INSTALLER: 0o755, installer.SETTINGS: 0o600}.get(name, 0o644)
+                member.mode = _MODES.get(name.partition("/")[0], 0o644)
                 tar.addfile(member, io.BytesIO(content))

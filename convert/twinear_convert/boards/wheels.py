@@ -1,11 +1,17 @@
 """The wheels that a board needs: its dependencies from the package index, and twinear's own."""
 
+import atexit
 import base64
 import hashlib
+import importlib.util
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import zipfile
 from collections.abc import Sequence
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 
@@ -22,7 +28,7 @@ def download_wheels(system: System, pins: Sequence[str], folder: Path) -> list[P
     minors = range(int(system.glibc.split(".")[1]), _OLDEST_GLIBC_MINOR - 1, -1)
     tags = [*(f"manylinux_2_{minor}" for minor in minors), "manylinux2014"]
     # pip would judge the dependencies' markers by this machine, so the pins list every one.
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-input", "--no-deps", "--only-binary=:all:"]
+    command = [_python_with_pip(), "-m", "pip", "download", "--quiet", "--no-input", "--no-deps", "--only-binary=:all:"]
     command += [f"--dest={folder}", f"--python-version={system.python}", "--implementation=cp"]
     command += [*(f"--platform={tag}_{system.architecture}" for tag in tags), *pins]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -30,9 +36,23 @@ def download_wheels(system: System, pins: Sequence[str], folder: Path) -> list[P
         reason = next((line for line in done.stderr.splitlines()[::-1] if "ERROR" in line), done.stderr.strip())
         raise TwinearError(
             f"pip cannot fetch the wheels for {system.description} ({reason})",
-            "Check that pip is installed and can reach its index",
+            "Check that pip can reach its index",
         )
     return sorted(folder.glob("*.whl"))
+
+
+@cache
+def _python_with_pip() -> str:
+    """An environment made by uv or pipx has no pip, so a temporary one gets the copy that Python carries."""
+    if importlib.util.find_spec("pip"):
+        return sys.executable
+    folder = tempfile.mkdtemp(prefix="twinear-pip-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    if subprocess.run([sys.executable, "-m", "venv", folder], capture_output=True).returncode:
+        raise TwinearError(
+            "Fetching wheels needs pip, and this Python has none", "Run: uv pip install pip, or install python3-venv"
+        )
+    return os.path.join(folder, "Scripts" if sys.platform == "win32" else "bin", "python")
 
 
 def write_device_wheel(folder: Path) -> Path:

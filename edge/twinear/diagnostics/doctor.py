@@ -9,7 +9,7 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -107,13 +107,19 @@ def check_settings(settings: Settings, config: Path | None, *, with_classes: boo
         check_writable(Path(settings.clips.folder), folder=True, remedy=remedy)
     if settings.input.is_stream and not shutil.which("ffmpeg"):
         raise TwinearError("Listening to a URL needs ffmpeg", "Run: sudo apt install ffmpeg")
-    mqtt = settings.mqtt
-    if mqtt.host and importlib.util.find_spec("paho") is None:
+    if settings.mqtt.host and importlib.util.find_spec("paho") is None:
         raise TwinearError("MQTT needs paho-mqtt", 'In twinear\'s source folder, run: pip install ".[mqtt]"')
-    for file in filter(None, (mqtt.ca_file, mqtt.cert_file, mqtt.key_file)):
+    for (section, _), file in named_files(settings).items():
         if not os.access(file, os.R_OK):
-            raise TwinearError(f"Cannot read {file}", "Copy it there, or correct its path under [mqtt]")
+            raise TwinearError(f"Cannot read {file}", f"Copy it there, or correct its path under [{section}]")
     return f"{config} is usable" if config else "the defaults are usable"
+
+
+def named_files(settings: Settings) -> dict[tuple[str, str], str]:
+    """The certificates and keys that the settings name, by section and key. Every such key ends in `_file`."""
+    sections = {name: table for name, table in asdict(settings).items() if isinstance(table, dict)}
+    values = {(name, key): value for name, table in sections.items() for key, value in table.items()}
+    return {(name, key): value for (name, key), value in values.items() if key.endswith("_file") and value}
 
 
 def check_microphone(settings: InputSettings) -> str:

@@ -10,6 +10,7 @@ import subprocess
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 from twinear_firmware import installer
@@ -18,6 +19,7 @@ from tests.edge.monitor.virtual_microphone import RATE, virtual_microphone
 from tests.parity import faults
 from tests.parity.emulation import A53, A76, ARMV7, board_python
 from twinear.model.file import find_model, read_model, write_model
+from twinear.monitor.settings import load_settings
 from twinear_train.data.toy_data import toy_clip
 
 pytestmark = pytest.mark.skipif(
@@ -84,8 +86,8 @@ def test_install_upgrade_corrupt_upgrade_and_rollback(emulation, package, make_p
 
     before = snapshot(root)
     write_model(faults.shifted_filter_bank(read_model()), tmp_path / "wrong.twinear")
-    cut_short = with_model(package, tmp_path / "cut", find_model("urban").read_bytes()[:-9], resealed=False)
-    wrong = with_model(package, tmp_path / "wrong", (tmp_path / "wrong.twinear").read_bytes(), resealed=True)
+    cut_short = with_model(upgrade, tmp_path / "cut", find_model("urban").read_bytes()[:-9], resealed=False)
+    wrong = with_model(upgrade, tmp_path / "wrong", (tmp_path / "wrong.twinear").read_bytes(), resealed=True)
     for corrupt, message in ((cut_short, "model.twinear is damaged"), (wrong, "features differ")):
         done = install(ARMV7, corrupt, root)
         assert done.returncode == 1 and message in done.stdout + done.stderr
@@ -183,16 +185,20 @@ def machine(tmp_path):
 def install_here(package, machine, tmp_path_factory):
     """Installs a package whose doctor accepts any model."""
 
-    def run(model):
+    def run(model, package=package, version=installer.VERSION, chosen=True):
         folder = with_model(package, tmp_path_factory.mktemp("version") / "package", model, resealed=True)
         (folder / "twinear").write_text("")
         contents = json.loads((folder / "package.json").read_text())
         del contents["sha256"]["twinear"]
         here = {"multiarch": sysconfig.get_config_var("MULTIARCH"), "python": sysconfig.get_python_version()}
         contents["systems"][0] |= {**here, "wheels": [], "apt": ["python3"]}
+        contents |= {"version": version, "model_is_chosen": chosen}
+        if version == 1:
+            contents = {key: contents[key] for key in ("format", "version", "twinear", "board", "systems", "sha256")}
         (folder / "package.json").write_text(json.dumps(contents))
         with installer.locked(machine):
             installer.install(folder, machine)
+        return contents
 
     return run
 
@@ -216,6 +222,72 @@ def test_two_versions_are_kept_and_installing_again_loses_neither(machine, insta
     for expected in (b"two", b"three"):
         installer.roll_back(machine)
         assert machine.state["running"] == expected
+
+
+URBAN, EVERYDAY = (find_model(name).read_bytes() for name in ("urban", "everyday"))
+
+
+@pytest.mark.parametrize("version", [1, installer.VERSION])
+def test_a_board_keeps_its_model_when_the_default_changes(machine, install_here, version):
+    contents = install_here(URBAN, version=version, chosen=False)
+    (machine.home / "current/package.json").write_text(json.dumps(contents | {"twinear": "0.0.1"}))  # an old release
+    first = machine.release("current")
+    for _ in range(2):
+        install_here(EVERYDAY, chosen=False)
+        assert machine.state["running"] == URBAN and machine.release("previous") == first
+    installer.roll_back(machine)
+    assert machine.release("current") == first
+    install_here(EVERYDAY, version=version)
+    assert machine.state["running"] == EVERYDAY
+
+
+def test_a_damaged_model_is_repaired_but_never_swapped_for_the_default(machine, install_here):
+    install_here(URBAN, chosen=False)
+    install_here(EVERYDAY, chosen=False)
+    (machine.home / "current/model.twinear").write_bytes(URBAN[:-99])
+    with pytest.raises(installer.Failure, match="installed model is damaged"):
+        install_here(EVERYDAY, chosen=False)
+    install_here(URBAN, chosen=False)
+    assert machine.state["running"] == URBAN
+
+
+def test_a_newer_package_or_release_is_refused_and_a_damaged_release_is_replaced(machine, install_here):
+    contents, newer = install_here(b"one"), installer.VERSION + 1
+    install_here(b"two")
+    with pytest.raises(installer.Failure, match=f"format version {newer}"):
+        install_here(b"three", version=newer)
+    (machine.home / "previous/package.json").write_text(json.dumps(contents | {"version": newer}))
+    with pytest.raises(installer.Failure, match="Use its own installer"):
+        installer.roll_back(machine)
+    assert machine.state["running"] == b"two"
+    (machine.home / "current/package.json").write_text("{")
+    install_here(b"three")
+    assert machine.state["running"] == b"three"
+
+
+def test_certificates_and_folders_arrive_with_the_settings_and_outlast_upgrades(
+    machine, install_here, make_package, tmp_path
+):
+    (tmp_path / "ca.crt").write_text("authority")
+    (tmp_path / "client.key").write_text("secret")
+    tls = f'tls = true\nca_file = "ca.crt"\ncert_file = "/etc/ssl/board.crt"\nkey_file = "{tmp_path}/client.key"'
+    (tmp_path / "mine.toml").write_text(f"[clips]\nfolder = '/mnt/my \"100%\" disk/clips'\n[mqtt]\n{tls}")
+    package = make_package("pi4", ["bookworm-32"], "--config", tmp_path / "mine.toml")
+    assert [path.stat().st_mode & 0o777 for path in package.glob("certificates/*")] == [0o600, 0o600]
+    install_here(b"one", package)
+    install_here(b"two")
+    mqtt = load_settings(machine.settings).mqtt
+    files = Path(mqtt.ca_file), Path(mqtt.key_file)
+    assert [(path.read_text(), path.stat().st_mode & 0o777) for path in files] == [
+        ("authority", 0o640),
+        ("secret", 0o640),
+    ]
+    assert all(machine.settings.parent in path.parents for path in files) and mqtt.cert_file == "/etc/ssl/board.crt"
+    assert (machine.root / 'mnt/my "100%" disk/clips').is_dir()
+    # At the debug level, systemd prints the unit as it understood it.
+    verify = ["systemd-analyze", "verify", "--recursive-errors=no", machine.unit]
+    parsed = subprocess.run(verify, env=os.environ | {"SYSTEMD_LOG_LEVEL": "debug"}, capture_output=True, text=True)
+    assert 'ReadWritePaths: -/mnt/my "100%" disk/clips\n' in parsed.stdout
 
 
 def test_a_service_that_the_user_turned_off_stays_off(machine, install_here):
