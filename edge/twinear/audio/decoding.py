@@ -2,9 +2,10 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,17 @@ import soundfile
 from twinear.audio import headers
 from twinear.audio.finding import FFMPEG_SUFFIXES
 from twinear.audio.repaired_file import Reheaded, piped
-from twinear.audio.samples import BLOCK_SAMPLES, MonoConverter, check_format, make_finite, to_float
+from twinear.audio.samples import (
+    BLOCK_SAMPLES,
+    WIDEST_PCM,
+    MonoConverter,
+    Recording,
+    check_format,
+    count_at_integer_scale,
+    make_finite,
+    to_float,
+)
+from twinear.audio.signatures import HEAD_BYTES
 from twinear.common.quiet import muted_stderr
 from twinear.errors import AudioError, printable
 
@@ -22,14 +33,8 @@ log = logging.getLogger(__name__)
 _MP3_STREAM_BLOCK_FRAMES = 4608
 _UNKNOWN_FRAMES = 1 << 40  # libsndfile states more than this when it cannot know
 _SLACK_SECONDS = 0.1  # codecs pad and trim about this much
+_STRAY_SAMPLES = 8
 _CONVERT = "Check that it plays, and save it as WAV, FLAC, Ogg or MP3"
-
-
-@dataclass(frozen=True)
-class Recording:
-    sample_rate: int
-    channels: int
-    blocks: Iterator[np.ndarray]  # each (frames, channels), finite float32
 
 
 class _ForwardOnly(soundfile.SoundFile):
@@ -46,17 +51,20 @@ class _ForwardOnly(soundfile.SoundFile):
 
 @contextmanager
 def open_audio(path: Path) -> Iterator[Recording]:
+    """A file's samples, all finite, to be read before the context ends."""
     with ExitStack() as stack:
         try:
-            sound = stack.enter_context(_open_sound(path, stack))
-            check_format(sound.samplerate, sound.channels)
+            recording = _open_recording(path, stack)
+            check_format(recording.sample_rate, recording.channels)
         except OSError as error:
+            if re.match(r"\w{3,5}:/", str(path)):  # not quoted, since it may hold a password
+                raise AudioError("A URL is not a file", "Download it, or give it to `twinear listen --input`") from None
             raise AudioError(f"{path}: {error.strerror}", "Check the path") from error
         except soundfile.LibsndfileError as error:
             raise AudioError(f"{path}: not audio, or its header is damaged", _CONVERT) from error
         except AudioError as error:
             raise AudioError(f"{path}: {error.cause}", error.remedy) from None
-        yield Recording(sound.samplerate, sound.channels, _blocks(sound, path))
+        yield recording
 
 
 def mono_blocks(path: Path, sample_rate: int) -> Iterator[np.ndarray]:
@@ -71,57 +79,101 @@ def read_mono(path: Path, sample_rate: int) -> np.ndarray:
     return np.concatenate(list(mono_blocks(path, sample_rate)))
 
 
-def _open_sound(path: Path, stack: ExitStack) -> soundfile.SoundFile:
+def _open_recording(path: Path, stack: ExitStack) -> Recording:
     """By the file's content, since names lie: browsers save WebM as .wav, and phones AAC as .mp3."""
+
+    def through_libsndfile(source: int | Reheaded | _ForwardOnly) -> Recording:
+        sound = stack.enter_context(source if isinstance(source, _ForwardOnly) else _ForwardOnly(source))
+        blocks = _blocks(sound, path)
+        holds_floats = sound.subtype in ("FLOAT", "DOUBLE")
+        return Recording(sound.samplerate, sound.channels, _finite(blocks, path) if holds_floats else blocks)
+
     file = stack.enter_context(path.open("rb", buffering=0))
     if not file.seekable():
-        return _ForwardOnly(file.fileno())
-    if not (head := file.read(12)):
+        return through_libsndfile(file.fileno())
+    if not (head := file.read(HEAD_BYTES)):
         raise AudioError("the file is empty", "Record or copy it again")
     if headers.has_chunks(head):
-        if repair := headers.repair(file, head):
-            log.warning("%s: the header has the wrong length; reading all that is there", printable(str(path)))
-            return _ForwardOnly(stack.enter_context(Reheaded(path, *repair)))
+        repair = headers.repair(file, head)
         file.seek(0)
-        return _ForwardOnly(file.fileno())
+        try:
+            recording = through_libsndfile(stack.enter_context(Reheaded(path, *repair)) if repair else file.fileno())
+        except soundfile.LibsndfileError:  # these files can hold any codec
+            ignore_length = bool(repair) and b"WAVE" in head[:12]
+            recording = _through_ffmpeg(path, head, stack, ignore_length=ignore_length)
+        if repair:
+            _warn(path, "the header has the wrong length; reading all that is there")
+        return recording
 
     mp3 = headers.find_mp3(file)
     if mp3 and mp3.stop is None:
-        return _ForwardOnly(stack.enter_context(piped(path, mp3.start)))
-    if not (joined := headers.is_joined(file, head, mp3)):
-        file.seek(0)
-        with suppress(soundfile.LibsndfileError):
-            if (sound := _ForwardOnly(file.fileno())).frames:
-                return sound
-            sound.close()
+        return through_libsndfile(stack.enter_context(piped(path, mp3.start)))
+    is_cut_off = headers.is_cut_off(file, head)
+    if headers.is_joined(file, head, mp3):
+        recording = _through_ffmpeg(path, head, stack, needed_for="a file of several recordings joined")
+    elif (sound := _with_frames(file.fileno())) is not None:
+        recording = through_libsndfile(sound)
+    else:
+        needs_it = head[4:8] == b"ftyp" or path.suffix.lower() in FFMPEG_SUFFIXES
+        recording = _through_ffmpeg(path, head, stack, needed_for="this format" * needs_it)
+    if is_cut_off:
+        _warn(path, "the file is cut off; reading all that is there")
+    return recording
 
-    from twinear.audio import ffmpeg
 
-    if ffmpeg.is_installed():
-        return _ForwardOnly(stack.enter_context(ffmpeg.decoded(path)))
-    if joined or head[4:8] == b"ftyp" or path.suffix.lower() in FFMPEG_SUFFIXES:
-        cause = "a file of several recordings joined" if joined else "this format"
-        raise AudioError(f"{cause} needs ffmpeg", "Install ffmpeg, or save the file as WAV or FLAC")
-    raise AudioError("not audio, or in a format that needs ffmpeg", _CONVERT)
+def _with_frames(descriptor: int) -> _ForwardOnly | None:
+    """libsndfile finds no frames in some files that were written to a pipe."""
+    os.lseek(descriptor, 0, os.SEEK_SET)
+    with suppress(soundfile.LibsndfileError):
+        if (sound := _ForwardOnly(descriptor)).frames:
+            return sound
+        sound.close()
+    return None
+
+
+def _through_ffmpeg(
+    path: Path, head: bytes, stack: ExitStack, *, needed_for: str = "", ignore_length: bool = False
+) -> Recording:
+    from twinear.audio import ffmpeg  # most files need neither it nor the time to import subprocess
+
+    if not ffmpeg.is_installed():
+        cause = f"{needed_for} needs ffmpeg" if needed_for else "not audio, or in a format that needs ffmpeg"
+        raise AudioError(cause, "Install ffmpeg, or save the file as WAV or FLAC")
+    if recording := stack.enter_context(ffmpeg.decoded(path, head, ignore_length=ignore_length)):
+        return replace(recording, blocks=_finite(recording.blocks, path))
+    raise AudioError("not audio, or its header is damaged", _CONVERT)
+
+
+def _warn(path: Path, message: str) -> None:
+    log.warning("%s: %s", printable(str(path)), message)
+
+
+def _finite(blocks: Iterator[np.ndarray], path: Path) -> Iterator[np.ndarray]:
+    repaired = False
+    for block in blocks:
+        count = count_at_integer_scale(block)
+        # Damage leaves a few such samples, or many more that are larger still.
+        if count > _STRAY_SAMPLES and count > np.count_nonzero(~(np.abs(block) <= WIDEST_PCM)):
+            raise AudioError(
+                f"{path}: its float samples are far over full scale, as integers would be",
+                "Save them as integers, or divided by 2**15, 2**23 or 2**31",
+            )
+        if make_finite(block) and not repaired:
+            _warn(path, "some samples are not numbers; reading them as silence")
+            repaired = True
+        yield block
 
 
 def _blocks(sound: soundfile.SoundFile, path: Path) -> Iterator[np.ndarray]:
-    frames_read, repaired = 0, False
-    holds_floats = sound.subtype in ("FLOAT", "DOUBLE")
-    for decoded in _decoded(sound, path):
-        block = decoded if decoded.dtype == np.float32 else to_float(decoded)
-        if holds_floats and make_finite(block) and not repaired:
-            log.warning("%s: some samples are not numbers; reading them as silence", printable(str(path)))
-            repaired = True
+    frames_read = 0
+    for block in _decoded(sound, path):
         frames_read += len(block)
-        yield block
+        yield block if block.dtype == np.float32 else to_float(block)
     if frames_read == 0:
         raise AudioError(f"{path}: the file holds no samples", "Record or copy it again")
     if frames_read + _SLACK_SECONDS * sound.samplerate < sound.frames < _UNKNOWN_FRAMES:
-        seconds = frames_read / sound.samplerate, sound.frames / sound.samplerate
-        log.warning(
-            "%s: the file is incomplete; reading the %.1f s of %.1f s that are there", printable(str(path)), *seconds
-        )
+        read, stated = frames_read / sound.samplerate, sound.frames / sound.samplerate
+        _warn(path, f"the file is incomplete; reading the {read:.1f} s of {stated:.1f} s that are there")
 
 
 def _decoded(sound: soundfile.SoundFile, path: Path) -> Iterator[np.ndarray]:

@@ -1,29 +1,58 @@
 """Finding the audio files in folders."""
 
+import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from twinear.errors import AudioError
+from twinear.errors import AudioError, printable
 
-FFMPEG_SUFFIXES = frozenset({".m4a", ".mp4", ".aac", ".3gp", ".amr", ".webm", ".wma"})
+log = logging.getLogger(__name__)
+
+FFMPEG_SUFFIXES = frozenset(
+    {
+        *(".m4a", ".m4b", ".m4r", ".aac", ".adts", ".3ga", ".amr", ".awb", ".wma", ".mka", ".weba", ".spx", ".ra"),
+        *(".wv", ".ape", ".tta", ".tak", ".mpc", ".shn", ".ac3", ".eac3", ".dts", ".dsf", ".dss", ".g722", ".gsm"),
+        *(".mp4", ".m4v", ".mov", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".flv", ".f4v", ".wmv", ".asf", ".ogv"),
+        *(".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".mxf", ".dav", ".dv", ".nut", ".rm"),
+    }
+)
 AUDIO_SUFFIXES = FFMPEG_SUFFIXES | {
-    *(".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3"),
-    *(".aif", ".aiff", ".aifc", ".au", ".snd", ".caf"),
+    *(".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".mp2", ".mpga"),
+    *(".aif", ".aiff", ".aifc", ".au", ".snd", ".caf", ".voc", ".sph"),
 }
+_KINDS_NAMED = 5
 
 
 def find_audio(folder: Path) -> Iterator[Path]:
-    """The audio files below a folder, in a stable order, without hidden files such as `._name.wav`."""
+    """The audio and video files below a folder, in a stable order. A warning counts the files that are neither.
+
+    Hidden files, such as `._name.wav`, are left out and not counted.
+    """
     visited = set()
+    passed_over: Counter[str] = Counter()
     for parent, folders, names in os.walk(folder, onerror=_unlistable, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:
             folders.clear()
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not is_hidden(name))
-        paths = (Path(parent, name) for name in sorted(names) if not is_hidden(name))
-        yield from (path for path in paths if path.suffix.lower() in AUDIO_SUFFIXES)
+        for path in (Path(parent, name) for name in sorted(names) if not is_hidden(name)):
+            if (suffix := path.suffix.lower()) in AUDIO_SUFFIXES:
+                yield path
+            else:
+                passed_over[suffix or "with no extension"] += 1
+    if passed_over:
+        log.warning("%s", printable(f"{folder}: {_describe(passed_over)}"))
+
+
+def _describe(passed_over: Counter[str]) -> str:
+    total, commonest = passed_over.total(), passed_over.most_common(_KINDS_NAMED)
+    kinds = [f"{count} {suffix}" for suffix, count in commonest]
+    if others := total - sum(count for _, count in commonest):
+        kinds.append(f"{others} more")
+    return f"passed over {total} {'file' if total == 1 else 'files'} in looking for audio ({', '.join(kinds)})"
 
 
 def _unlistable(error: OSError) -> None:

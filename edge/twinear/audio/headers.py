@@ -10,6 +10,7 @@ _LARGEST_LENGTH = 0xFFFFFFFF
 _MAX_CHUNKS = 1000
 _MAX_METADATA_BYTES = 16 << 20  # so that samples are hardly ever mistaken for a chunk's header
 _LONGEST_OGG_PAGE = 65_307
+_OGG_PAGE, _OGG_END_FLAG = b"OggS\0", 4
 
 
 class Repair(NamedTuple):
@@ -56,9 +57,14 @@ def _ends_here(file: BinaryIO, position: int, size: int, layout: struct.Struct) 
         return position <= size
     file.seek(position)
     name, length = layout.unpack(file.read(layout.size))
-    fits = length <= min(_MAX_METADATA_BYTES, size + 1 - position - layout.size)
-    is_chunk = fits and all(32 <= byte < 127 for byte in name)
+    fits = length <= size + 1 - position - layout.size
+    is_chunk = fits and is_metadata(name, length)
     return is_chunk or name.startswith(b"ID3") or (name.startswith(b"TAG") and size - position == 128)
+
+
+def is_metadata(name: bytes, length: int) -> bool:
+    """Whether this can be the header of a chunk that follows the samples."""
+    return length <= _MAX_METADATA_BYTES and all(32 <= byte < 127 for byte in name)
 
 
 def _header(head: bytes, formats: bytes, length: int) -> bytes:
@@ -66,7 +72,7 @@ def _header(head: bytes, formats: bytes, length: int) -> bytes:
     if head.startswith(b"FORM"):
         if whole > _LARGEST_LENGTH:
             raise AudioError("an AIFF file cannot hold over 4 GB", "Record as WAV or FLAC")
-        return struct.pack(">4sI4s", b"FORM", whole, head[8:]) + formats + struct.pack(">4sI", b"SSND", length)
+        return struct.pack(">4sI4s", b"FORM", whole, head[8:12]) + formats + struct.pack(">4sI", b"SSND", length)
     if whole <= _LARGEST_LENGTH:
         return struct.pack("<4sI4s", b"RIFF", whole, b"WAVE") + formats + struct.pack("<4sI", b"data", length)
     # Seven hours of CD audio overflow a WAV's lengths. RF64 keeps them in a chunk of 64-bit numbers.
@@ -96,11 +102,35 @@ def is_joined(file: BinaryIO, head: bytes, mp3: Mp3 | None) -> bool:
         following = file.read(132)
         following = following[128:] if following.startswith(b"TAG") else following
         return following.startswith(b"ID3") or _starts_mp3_frame(following)
-    if head.startswith(b"OggS"):  # each page names its stream
-        file.seek(0)
-        first_page = file.read(18)
-        file.seek(max(0, file.seek(0, io.SEEK_END) - _LONGEST_OGG_PAGE))
-        tail = file.read()
-        last_page = tail[tail.rfind(b"OggS\0") :][:18]
-        return len(last_page) == 18 and last_page[14:] != first_page[14:]
+    if head.startswith(_OGG_PAGE):  # each page names its stream
+        last_page = _ogg_tail(file).rpartition(_OGG_PAGE)[2]
+        return len(last_page) >= 13 and last_page[9:13] != head[14:18]
     return False
+
+
+def is_cut_off(file: BinaryIO, head: bytes) -> bool:
+    """For the formats in which libsndfile takes whatever is there for the whole: Ogg, AU, W64 and CAF."""
+    if head.startswith(_OGG_PAGE):
+        return _lacks_last_ogg_page(file)
+    stated = 0  # a file written to a pipe states the largest number that it can
+    if head.startswith(b".snd") and head[8:12] != b"\xff" * 4:
+        stated = int.from_bytes(head[4:8], "big") + int.from_bytes(head[8:12], "big")
+    elif head.startswith(b"riff"):
+        stated = int.from_bytes(head[16:24], "little")
+    elif head.startswith(b"caff") and (data := head.find(b"data")) > 0:
+        stated = data + 12 + int.from_bytes(head[data + 4 : data + 12], "big")
+    return file.seek(0, io.SEEK_END) < stated < 1 << 48
+
+
+def _lacks_last_ogg_page(file: BinaryIO) -> bool:
+    """Ogg states no length, but flags its last page."""
+    page = _ogg_tail(file).rpartition(_OGG_PAGE)[2]  # from its flags on
+    if len(page) < 22 or not page[0] & _OGG_END_FLAG:
+        return True
+    segments = page[21]
+    return len(page) < 22 + segments + sum(page[22 : 22 + segments])
+
+
+def _ogg_tail(file: BinaryIO) -> bytes:
+    file.seek(max(0, file.seek(0, io.SEEK_END) - _LONGEST_OGG_PAGE))
+    return file.read()

@@ -2,10 +2,13 @@
 
 import mmap
 import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import numpy.typing as npt
 
+from twinear.audio.downmix import Downmixer
 from twinear.audio.resampler import open_resampler
 from twinear.errors import AudioError
 
@@ -13,9 +16,14 @@ MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1000, 384_000
 MAX_CHANNELS = 32
 BLOCK_SAMPLES = 1 << 17  # larger blocks leave the cache, and come from the system page by page
 _LOUDEST = 256  # 48 dB over full scale, which leaves room for recorders that save floats
-_WIDEST_PCM = 2.0**32  # a sample beyond this is damage, on no scale
-_PROBE_STEP = 64  # polarity is judged on one sample in this many
-_OPPOSED = 0.7  # a correlation below minus this means that a channel is wired in opposite phase
+WIDEST_PCM = 2.0**32  # a sample beyond this is damage, on no scale
+
+
+@dataclass(frozen=True)
+class Recording:
+    sample_rate: int
+    channels: int
+    blocks: Iterator[np.ndarray]  # each (frames, channels), float32
 
 
 def check_format(sample_rate: float, channels: int = 1) -> None:
@@ -107,7 +115,7 @@ def count_at_integer_scale(floats: np.ndarray) -> int:
     if _is_in_range(floats):
         return 0
     sizes = np.abs(floats, dtype=np.float64 if floats.itemsize < 4 else None)
-    return int(np.count_nonzero((sizes > _LOUDEST) & (sizes <= _WIDEST_PCM)))
+    return int(np.count_nonzero((sizes > _LOUDEST) & (sizes <= WIDEST_PCM)))
 
 
 def make_finite(block: np.ndarray) -> bool:
@@ -118,56 +126,12 @@ def make_finite(block: np.ndarray) -> bool:
     return True
 
 
-class Downmixer:
-    """Averages channels, first turning over any that has so far been the negative of the loudest."""
-
-    def __init__(self, channels: int) -> None:
-        self._frames_seen = 0
-        self._products = np.zeros((channels, channels))  # summed over all probes so far
-
-    def __call__(self, block: np.ndarray) -> np.ndarray:
-        frames, channels = block.shape
-        if channels == 1:
-            return block[:, 0]
-        first_probe = -self._frames_seen % _PROBE_STEP
-        self._frames_seen += frames
-        mono, opposed = _mean_of_columns(block), self._opposed(block[first_probe::_PROBE_STEP])
-        if opposed is not None:
-            # Row 0 is in force up to the first probe.
-            rows = np.flatnonzero(opposed.any(axis=1)).max(initial=0) + 1
-            signs = np.where(opposed[:rows], np.float32(-1), np.float32(1)).repeat(_PROBE_STEP, axis=0)
-            signs = signs[_PROBE_STEP - first_probe :][:frames]
-            mono[: len(signs)] = _mean_of_columns(block[: len(signs)] * signs)
-        return mono
-
-    def _opposed(self, probes: np.ndarray) -> np.ndarray | None:
-        """(rows, channels): the verdict before these probes, then after each, while any channel may be."""
-        columns = probes.T.astype(np.float64, order="C")
-        products = np.concatenate([self._products[..., None], columns[:, None] * columns], axis=-1).cumsum(axis=-1)
-        self._products = products[..., -1].copy()
-        if products.min() >= 0:
-            return None
-        # Only up to the last negative product, which in most recordings comes within a moment of the start.
-        products = products[..., : np.flatnonzero(products.min(axis=(0, 1)) < 0)[-1] + 1]
-        energy = products.diagonal()
-        steps, loudest = np.arange(len(energy)), energy.argmax(axis=1)
-        return products[loudest, :, steps] < -_OPPOSED * np.sqrt(energy * energy[steps, loudest, None])
-
-
-def _mean_of_columns(block: np.ndarray) -> np.ndarray:
-    mono = block[:, 0] + block[:, 1]  # mean(axis=1) is thirty times slower
-    for channel in range(2, block.shape[1]):
-        mono += block[:, channel]
-    mono *= np.float32(1 / block.shape[1])
-    return mono
-
-
 class MonoConverter:
     """Blocks of (frames, channels) in, mono at `target_rate` out; the same for any block sizes."""
 
     def __init__(self, sample_rate: float, channels: int, target_rate: int) -> None:
         check_format(sample_rate, channels)
-        self._downmix = Downmixer(channels)
+        self._downmix = Downmixer(sample_rate, channels)
         self._resampler = None if sample_rate == target_rate else open_resampler(sample_rate, target_rate)
 
     @property

@@ -1,16 +1,18 @@
 """Native libraries write notices straight to file descriptor 2, whatever the log settings."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from threading import RLock
-
-_redirecting = RLock()
 
 
 @contextmanager
 def muted_stderr() -> Iterator[None]:
-    with _redirecting, open(os.devnull, "wb") as nowhere:
+    """Does nothing while other threads run: they share the descriptor, and their messages would be lost."""
+    if threading.active_count() > 1:
+        yield
+        return
+    with open(os.devnull, "wb") as nowhere:
         saved = os.dup(2)
         try:
             os.dup2(nowhere.fileno(), 2)

@@ -243,6 +243,7 @@ def test_folders_are_walked_in_order_once_without_litter(tmp_path):
     assert [str(path.relative_to(tmp_path)) for path in expand_paths([tmp_path])] == ["a.flac", "b/1.mp3", "b/2.WAV"]
 
 
+@needs_ffmpeg
 def test_every_ordinary_file_of_the_format_collection(shared, urban):
     refused = set()
     for path in expand_paths([shared / "data/formats"]):
@@ -250,5 +251,5 @@ def test_every_ordinary_file_of_the_format_collection(shared, urban):
             urban.classify(path)
         except AudioError:
             refused.add(path.stem.rpartition("Hz-le-")[2])
-    widths = {f"3ch-5S-{bits}bit" for bits in (36, 45, 53, 64)}
+    widths = {f"3ch-5S-{bits}bit" for bits in (36, 45, 53)}
     assert refused == widths | {"1ch-4bytes-early-eof-no-data", "1ch-4bytes-incomplete-chunk"}
