@@ -2,14 +2,15 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
+import tomlkit
 
 from tests.parity.emulation import ARMV7, run_on
 from twinear import TwinearError
 from twinear.model.file import DEFAULT_MODEL, find_model, read_model, write_model
-from twinear.monitor.settings import load_settings
+from twinear.monitor.settings import Settings, load_settings
 from twinear_convert.boards.profiles import board_names, check_fits, check_loads, load_board, load_system
 from twinear_convert.boards.settings import board_settings, named_model
 
@@ -115,6 +116,20 @@ def test_any_toml_spelling_is_rewritten_and_keeps_its_comments(text, tmp_path):
     settings, rewritten = on_the_board(text, tmp_path)
     assert (settings.clips.folder, settings.model) == ("/var/lib/twinear/clips", "/opt/twinear/current/model.twinear")
     assert b"# mine" in rewritten.files["monitor.toml"]
+
+
+def test_every_key_that_is_a_path_is_rewritten(tmp_path):
+    """Tries each text key, so that a path added to the settings later cannot be forgotten here."""
+    (tmp_path / "probe").touch()
+    base = {"input": {"source": "rtsps://camera"}, "mqtt": {"username": "me", "tls": True, "cert_file": "/etc/me.crt"}}
+    sections = {name: table for name, table in asdict(Settings()).items() if isinstance(table, dict)}
+    paths = {}
+    for section, key in ((name, key) for name, table in sections.items() for key in table if table[key] == ""):
+        text = tomlkit.dumps(base | {section: base.get(section, {}) | {key: "probe"}})
+        _, rewritten = on_the_board(text, tmp_path)
+        if asdict(load_settings(tmp_path / "mine.toml"))[section][key] != "probe":
+            paths[section, key] = tomlkit.parse(rewritten.files["monitor.toml"])[section][key]
+    assert len(paths) >= 5 and "probe" not in paths.values(), paths
 
 
 def test_what_cannot_work_is_refused_in_one_line_and_nothing_is_written(cli, paper_model, small_board, tmp_path):

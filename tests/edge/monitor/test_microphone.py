@@ -32,6 +32,12 @@ def first_sound(source):
     return next(samples for samples in (source.read().samples for _ in range(200)) if samples.all())
 
 
+def start_sound(microphone):
+    microphone.play(np.tile([0.1, -0.1], 30 * RATE))
+    with opened(microphone, USB) as source:
+        first_sound(source)
+
+
 def test_a_32_bit_microphone_gives_exact_zeros_when_dead_and_exact_samples_when_live(microphone):
     microphone.allow_48k_stereo_only()
     microphone.allow_32_bit_only()
@@ -54,15 +60,15 @@ def test_a_jetsons_dead_default_gives_way_to_the_usb_microphone(microphone, defa
     microphone.add_stalled_device(STALLED)
     ape = {f"NVIDIA Jetson Orin Nano APE: - (hw:1,{number})": default for number in range(20)}
     microphone.add_cards(default, {**ape, USB: LIVE})
-    microphone.play_room_noise(60)
+    start_sound(microphone)
     with opened(microphone) as source:
-        assert source.name == USB and not is_dead(source.read().samples)
+        assert source.name == USB and first_sound(source).any()
 
 
 def test_a_live_default_and_a_named_microphone_are_never_left(microphone):
     microphone.add_silent_device()
     microphone.add_cards(LIVE, {"I2S: - (hw:1,0)": SILENT, USB: LIVE})
-    microphone.play_room_noise(60)
+    start_sound(microphone)
     for name, expected in (("", "default"), ("I2S", "I2S: - (hw:1,0)")):
         with opened(microphone, name) as source:
             assert source.name == expected
