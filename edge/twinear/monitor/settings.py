@@ -13,6 +13,7 @@ from twinear.common.schema import Between, parse, read_toml
 from twinear.errors import TwinearError, suggest
 from twinear.events.settings import EventSettings
 from twinear.model.file import DEFAULT_MODEL
+from twinear.monitor.sources.address import check_input
 
 STANDARD_INPUT = "-"
 STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https")
@@ -22,6 +23,7 @@ SERVICE_LOG = Path("/var/lib/twinear/events.db")
 @dataclass(frozen=True)
 class InputSettings:
     source: str = field(default="", repr=False)  # a URL may hold a password
+    fingerprint: str = ""  # of the one certificate to trust; empty means the system's authorities
     rate: Annotated[int, Between(MIN_SAMPLE_RATE, MAX_SAMPLE_RATE)] | None = None
     channels: Annotated[int, Between(1, MAX_CHANNELS)] | None = None
     calibration_db: Annotated[float, Between(0, 200)] = 0
@@ -35,6 +37,7 @@ class InputSettings:
             )
         if not self.source.isprintable():
             raise TwinearError("the input holds a line break or a control character", "Remove it")
+        check_input(self.source, self.fingerprint)
 
     @property
     def is_stream(self) -> bool:

@@ -38,7 +38,7 @@ def opener(settings: InputSettings, model_rate: int, stop: Event) -> Opener:
     if settings.is_microphone:
         return lambda: open_microphone(settings.source, settings.rate, settings.channels, stop=stop)
     if settings.is_stream:
-        return lambda: open_stream(settings.source, settings.rate or model_rate, stop=stop)
+        return lambda: open_stream(settings.source, settings.rate or model_rate, settings.fingerprint, stop=stop)
     standard_input = StandardInput(settings.rate, settings.channels, stop)
     return lambda: nullcontext(standard_input.open())
 
