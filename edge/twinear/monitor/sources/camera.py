@@ -157,7 +157,7 @@ def _rtsp_input(camera: Address, fingerprint: str, stack: ExitStack) -> _Input:
         if tunnel:
             tunnel.tunnel(camera, fingerprint)
 
-    arguments = ["-protocol_whitelist", "pipe,tcp,rtp"]  # no TLS, which ffmpeg would not check
+    arguments = ["-protocol_whitelist", "pipe,tcp,rtp,rtsp"]  # no TLS, which ffmpeg would not check
     if redirector:
         arguments += [word for key, value in options.items() for word in (f"-{key}", str(value))]
         return _Input([*arguments, "-i", redirector.address.url], [], serve)
