@@ -2,6 +2,7 @@ import click
 
 from benchmarks.accuracy import accuracy
 from benchmarks.arm import arm
+from benchmarks.copies import copies
 from benchmarks.monitor import monitor
 from benchmarks.paper import paper
 from benchmarks.reproduce import reproduce
@@ -11,7 +12,9 @@ from benchmarks.speed import speed
 from twinear.cli import log_progress
 
 
-@click.group(commands=[speed, paper, accuracy, scale, monitor, arm, reproduce, ship], invoke_without_command=True)
+@click.group(
+    commands=[speed, paper, accuracy, scale, monitor, arm, reproduce, copies, ship], invoke_without_command=True
+)
 @click.pass_context
 def main(context: click.Context) -> None:
     """Measurements for the docs, as Markdown tables. With no command: speed, then paper."""

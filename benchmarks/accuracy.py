@@ -45,7 +45,7 @@ def _recorded(clip):
     return read_mono(clip.path, RATE)
 
 
-def heard_as(clip, condition):
+def _in_condition(clip, condition):
     samples, rng = _recorded(clip), np.random.default_rng(list(clip.path.name.encode()))
     if condition == "noise at 10 dB SNR":
         noise = acoustics.excerpt(rng, _backgrounds()[rng.integers(len(_backgrounds()))], len(samples))
@@ -63,7 +63,7 @@ def _yamnet():
 
 @cache
 def _embedding(clip, condition):
-    return _yamnet().clip_embeddings([heard_as(clip, condition)])[0]
+    return _yamnet().clip_embeddings([_in_condition(clip, condition)])[0]
 
 
 def _embeddings(clips, condition="as recorded"):
@@ -80,7 +80,7 @@ def _peer_hits(peer, clips, condition="as recorded", transform=np.asarray):
 
 
 def _results(classifier, clips, condition="as recorded"):
-    return [classifier.classify(heard_as(clip, condition), sample_rate=RATE) for clip in clips]
+    return [classifier.classify(_in_condition(clip, condition), sample_rate=RATE) for clip in clips]
 
 
 def _hits(results, clips):

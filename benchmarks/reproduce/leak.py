@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from twinear_train.data.examples import Examples, usable_clips
+from twinear_train.data.examples import Examples
+from twinear_train.data.usable import usable_clips
 from twinear_train.fit import training
 from twinear_train.fit.job import predict
 from twinear_train.fit.scoring import FUSED, WindowLogits, accuracy, label_numbers

@@ -71,7 +71,7 @@ def _sounds():
 
 
 def labelled_clips(folder, count):
-    """A folder per class. Each sound comes again and again, turned further round, so that no two files are equal."""
+    """A folder per class. Sounds repeat, shifted a little each time, so that no two files are equal."""
     for number in range(count):
         turn, index = divmod(number, len(_sounds()))
         clip, sound = _sounds()[index]
@@ -81,9 +81,10 @@ def labelled_clips(folder, count):
 
 
 def labelled_hours(folder, labels, hours_each):
+    """Each hour repeats its own part of the class's sounds, or the hours would be copies of one recording."""
     for label in labels:
         sound = np.concatenate([sound for clip, sound in _sounds() if clip.label == label])
         (folder / label).mkdir(parents=True)
-        for hour in range(hours_each):
-            soundfile.write(folder / label / f"{hour}.wav", np.resize(np.roll(sound, 37 * hour), 3600 * RATE), RATE)
+        for hour, part in enumerate(np.array_split(sound, hours_each)):
+            soundfile.write(folder / label / f"{hour}.wav", np.resize(part, 3600 * RATE), RATE)
     return folder

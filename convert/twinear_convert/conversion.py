@@ -10,7 +10,7 @@ from twinear.diagnostics.probes import probe_outputs
 from twinear.errors import TwinearError
 from twinear.learn.dataset import Clip
 from twinear.model.file import Model, write_model
-from twinear.model.manifest import Card
+from twinear.model.manifest import UNKNOWN, Card
 from twinear_convert import gate
 from twinear_convert.device_scores import device_scores
 from twinear_convert.quantise import quantise
@@ -73,6 +73,8 @@ def compare_on(run: Run, model: Model, clips: Sequence[Clip]) -> list[gate.Compa
 
 def _some_clips(run: Run, most: int, *, validation: bool) -> list[Clip]:
     clips = [clip for clip, fold in zip(run.plan.clips, run.plan.folds, strict=True) if (fold == 0) == validation]
+    if validation:
+        clips = [clip for clip in clips if clip.label != UNKNOWN]
     return [clips[index] for index in np.sort(np.random.default_rng(run.plan.seed).permutation(len(clips))[:most])]
 
 

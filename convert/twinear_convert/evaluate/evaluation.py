@@ -1,29 +1,30 @@
 """Scores a model file, a run, or a recipe by cross-validation."""
 
-import logging
 import urllib.parse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from twinear.errors import TwinearError, printable
-from twinear.learn.dataset import Clip, classes_of
+from twinear.common.formatting import counted
+from twinear.errors import TwinearError
+from twinear.learn.copies import copied_from
+from twinear.learn.dataset import Clip, classes_of, recording_in_name
 from twinear.model.class_names import label_key
 from twinear.model.file import Model
 from twinear.model.manifest import UNKNOWN
 from twinear_convert.conversion import quantised_model
 from twinear_convert.device_scores import device_scores
 from twinear_convert.evaluate.metrics import Scored
-from twinear_train.data.examples import Examples, usable_clips
-from twinear_train.data.feature_cache import FeatureCache
-from twinear_train.data.splits import assign_folds, check_trainable, split_off
+from twinear_train.data.examples import Examples
+from twinear_train.data.feature_cache import Cached, FeatureCache
+from twinear_train.data.splits import assign_folds, check_trainable, log_split, split_off
+from twinear_train.data.usable import usable_clips
 from twinear_train.fit.run import Run
 from twinear_train.fit.training import train
 from twinear_train.recipes import Recipe
 
-log = logging.getLogger(__name__)
 _FOLDS_WHEN_NONE = 5
 
 
@@ -39,8 +40,7 @@ def score_model(model: Model, clips: Sequence[Clip], title: str) -> Scored:
 def score_run(run: Run, clips: Sequence[Clip], title: str, *, int8: bool = True) -> Scored:
     """Leaves out every recording that the run has heard."""
     features, plan = usable_clips(run.cache, clips), run.plan
-    digests, heard = set(plan.digests), {clip.recording for clip in plan.clips}
-    heard |= {clip.recording for clip, cached in features.items() if cached.digest in digests}
+    heard = _heard_recordings(run, features)
     clips = [clip for clip in features if clip.recording not in heard]
     if not clips:
         raise TwinearError(
@@ -49,12 +49,30 @@ def score_run(run: Run, clips: Sequence[Clip], title: str, *, int8: bool = True)
         )
     labels, notes = _labels(clips, plan.classes)
     if len(clips) < len(features):
-        notes += (f"Left out {len(features) - len(clips)} clips of recordings that the run was trained on.",)
+        notes += (f"Left out {counted(len(features) - len(clips), 'clip')} of recordings that the run was trained on.",)
+    if gone := len(plan.clips) - len(run.fingerprints):
+        notes += (f"Only exact copies could be found of {counted(gone, 'training file')} that cannot be read now.",)
     logits = run.logits(Examples.gather(run.cache, [features[clip] for clip in clips], range(len(clips))))
     scores = {"float": logits.scores(run.outcome.streams, len(plan.classes))}
     if int8 and plan.recipe.convertible:
         scores["int8"] = device_scores(quantised_model(run), [clip.path for clip in clips])
     return Scored(title, plan.classes, clips, labels, scores, {run.folder.name: run.outcome.history}, notes)
+
+
+def _heard_recordings(run: Run, features: Mapping[Clip, Cached]) -> set[str]:
+    """The recordings that share a name or any audio with the run's training clips."""
+
+    def names(clip: Clip) -> set[str]:
+        # Grouping copies renames recordings, so the one that the file's name states counts too.
+        return {clip.recording, label_key(recording_in_name(clip.path) or "")} - {""}
+
+    digests, known = set(run.plan.digests), set().union(*map(names, run.plan.clips))
+    copied = copied_from(run.fingerprints, {clip.path: cached.fingerprint() for clip, cached in features.items()})
+    return {
+        clip.recording
+        for clip, cached in features.items()
+        if clip.path in copied or cached.digest in digests or names(clip) & known
+    }
 
 
 def cross_validate(
@@ -83,22 +101,25 @@ def cross_validate(
 
     parts = []
     for fold, (training, test) in splits.items():
-        log.info("Testing on fold %s", printable(fold))
+        log_split(fold, len(clips), training, test)
         out = folder / f"fold-{urllib.parse.quote(fold, safe='')}"
         run = train(training, out, recipe, seed=seed, yamnet_file=yamnet_file, overwrite=overwrite)
         parts.append(score_run(run, test, "", int8=int8))
     backbone = " on YAMNet's layers" * (yamnet_file is not None)
-    return joined(parts, f"Recipe {recipe.name}{backbone}, tested on fold{'s' * (len(splits) > 1)} {', '.join(splits)}")
+    title = f"Recipe {recipe.name}{backbone}, tested on fold{'s' * (len(splits) > 1)} {', '.join(splits)}"
+    untested = sum(not clip.fold and clip.label != UNKNOWN for clip in clips)
+    notes = (f"Never tested, for having no fold: {counted(untested, 'clip')}.",) if untested else ()
+    return _joined(parts, title, notes)
 
 
-def joined(parts: Sequence[Scored], title: str) -> Scored:
+def _joined(parts: Sequence[Scored], title: str, notes: tuple[str, ...]) -> Scored:
     scores = {
         kind: {system: np.concatenate([part.scores[kind][system] for part in parts]) for system in systems}
         for kind, systems in parts[0].scores.items()
     }
     clips, labels = [clip for part in parts for clip in part.clips], np.concatenate([part.labels for part in parts])
     curves = {name: curve for part in parts for name, curve in part.curves.items()}
-    return Scored(title, parts[0].classes, clips, labels, scores, curves)
+    return Scored(title, parts[0].classes, clips, labels, scores, curves, notes)
 
 
 def _labels(clips: Sequence[Clip], classes: Sequence[str]) -> tuple[np.ndarray, tuple[str, ...]]:

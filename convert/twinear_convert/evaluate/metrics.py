@@ -1,4 +1,4 @@
-"""What `twinear evaluate` reports about scored clips."""
+"""The results of an evaluation, computed from scored clips."""
 
 import json
 from collections.abc import Sequence

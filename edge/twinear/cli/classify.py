@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -34,7 +35,7 @@ def classify(
     def answer(path: Path) -> Result:
         if plot is None:
             return classifier.classify(path)
-        from twinear.pages.belief_plot import FilePlot
+        from twinear.pages.belief_plot import FilePlot  # needs the `plot` extra
 
         picture = FilePlot(classifier, path, plot)
         result = classifier.pool(picture.evidence())
@@ -42,7 +43,7 @@ def classify(
         return result
 
     if as_csv:
-        click.echo(csv_line(["file", "label", "confidence", "other", "ignorance", "conflict", *classifier.classes]))
+        click.echo(csv_line(_csv_header(classifier.classes)))
     failed = False
     for path, result in zip(files, each_file(answer, files, jobs), strict=True):
         if isinstance(result, AudioError):
@@ -57,6 +58,19 @@ def classify(
             click.echo(_sentence(path, result))
     if failed:
         raise SystemExit(1)
+
+
+def _csv_header(classes: Sequence[str]) -> list[str]:
+    """A class with the name of another column gets a suffix. Databases ignore case in column names, so this does."""
+    header = ["file", "label", "confidence", "other", "ignorance", "conflict"]
+    fixed, used = set(header), {name.casefold() for name in (*header, *classes)}
+    for name in classes:
+        if name.casefold() in fixed:
+            while name.casefold() in used:
+                name += "_class"
+            used.add(name.casefold())
+        header.append(name)
+    return header
 
 
 def _sentence(path: Path, result: Result) -> str:

@@ -12,6 +12,7 @@ from twinear.common.formatting import json_line
 from twinear.errors import printable
 from twinear.events.thresholds import Choice, choose_thresholds, poisson_upper_bound
 from twinear.events.trials import run_trials
+from twinear.learn.check_set import read_check_set
 from twinear.model.file import find_model, read_model, write_model
 from twinear.monitor.settings import check_classes
 
@@ -53,7 +54,8 @@ def thresholds(
         check_output(out, MODEL_FILE, [find_model(settings.model)])
     check_classes(settings, loaded.manifest.classes)
     labels = list(dict.fromkeys(settings.events.classes or loaded.manifest.classes))
-    quiet, clips = run_trials(Classifier(loaded), labels, settings.events, data, background)
+    files = read_check_set(data, background, loaded.manifest.classes)
+    quiet, clips = run_trials(Classifier(loaded), labels, settings.events, files)
     hours = sum(trial.seconds for trial in quiet) / 3600
     choices = choose_thresholds(labels, quiet, clips, math.floor(per_hour * hours))
     if out is not None:

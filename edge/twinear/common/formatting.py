@@ -1,4 +1,4 @@
-"""Results as JSON lines and CSV rows."""
+"""Results as JSON lines, CSV rows and words."""
 
 import csv
 import io
@@ -18,6 +18,10 @@ def csv_line(cells: Iterable[Any]) -> str:
     line = io.StringIO()
     csv.writer(line).writerow(_as_text(cell) if isinstance(cell, str) else _rounded(cell) for cell in cells)
     return line.getvalue().removesuffix("\r\n")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _as_text(cell: str) -> str:

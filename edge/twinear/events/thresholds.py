@@ -13,7 +13,7 @@ from twinear.results import Decision
 
 # Under a half, two classes could start on one sound. No score is over 1, so the last switches a class off.
 CANDIDATES = (0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9999, 1.0)
-_SECONDS_AN_ALARM = 60  # or a class that is on all night would cost a single alarm
+_SECONDS_AN_ALARM = 60  # a long event counts as several alarms, or one that lasts all night would count as one
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,19 +2,21 @@
 
 import csv
 import io
-import os
+import logging
 import re
-import unicodedata
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import islice
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-from twinear.audio.finding import AUDIO_SUFFIXES, find_audio
-from twinear.errors import TwinearError
+from twinear.audio.finding import is_hidden
+from twinear.errors import TwinearError, printable
+
+log = logging.getLogger(__name__)
 
 MAX_TABLE_BYTES = 256 << 20
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods")  # a workbook is not read, but must not be overlooked
+_LABELS_NAME = re.compile("label|annotation", re.IGNORECASE)
 _HEADER_SEARCH_LINES = 50
 # Each column's names, most telling first, without case, spaces or punctuation.
 _COLUMNS = {
@@ -22,23 +24,52 @@ _COLUMNS = {
     "label": ("label", "class", "category", "classname"),
     "fold": ("fold",),
     "recording": ("recording", "recordingid", "fsid", "srcfile"),
+    "confidence": ("confidence",),
 }
 
 
 @dataclass(frozen=True)
 class Row:
-    path: Path
+    file: str  # as written
     label: str
     fold: str | None
     recording: str
 
 
-def read_label_table(table: Path, root: Path) -> list[Row]:
-    """Files are looked for below `root`. One that is not there keeps its path, to be reported with the rest."""
+def find_label_table(folder: Path, audio: Sequence[Path]) -> Path | None:
+    """The table of labels in a folder, if it has one. `audio` is the audio below the folder."""
+    has_class_folders = len({path.relative_to(folder).parts[0] for path in audio if path.parent != folder}) > 1
+    tables, faults = [], []
+    for path in sorted(folder.iterdir()):
+        if path.suffix.lower() not in _TABLE_SUFFIXES or is_hidden(path.name) or not path.is_file():
+            continue
+        try:
+            _, _, columns = _find_header(path, _read_lines(path))
+        except TwinearError as error:
+            faults.append((path, error))
+            continue
+        if "confidence" in columns:  # as `classify --csv` and `detect --csv` write
+            log.warning("%s holds a model's answers, so it is not read as labels", printable(str(path)))
+        else:
+            tables.append(path)
+    if len(tables) > 1:
+        raise TwinearError(
+            f"{folder} has several tables of labels: {', '.join(path.name for path in tables)}",
+            "Give the one to use in place of the folder",
+        )
+    for path, fault in faults:
+        # Going on would turn folders such as monday/ and tuesday/ into classes.
+        if not tables and (_LABELS_NAME.search(path.stem) or not has_class_folders):
+            raise fault
+        log.warning("Not read as labels: %s", printable(fault.cause))
+    return tables[0] if tables else None
+
+
+def read_label_table(table: Path) -> list[Row]:
     lines = _read_lines(table)
     header_line, separator, columns = _find_header(table, lines)
     reader = csv.reader(lines[header_line:], delimiter=separator, skipinitialspace=True, strict=True)
-    finder, rows = _FileFinder(root), []
+    rows = []
     try:
         header = next(reader)
         for cells in reader:
@@ -52,7 +83,7 @@ def read_label_table(table: Path, root: Path) -> list[Row]:
                 if not cell[name] or "\0" in cell[name]:
                     raise TwinearError(f"{where} has no {name}", "Fill it in or delete the row")
             fold, recording = (_plain_number(cell.get(name, "")) for name in ("fold", "recording"))
-            rows.append(Row(finder.find(cell["file"], where), cell["label"], fold or None, recording))
+            rows.append(Row(cell["file"], cell["label"], fold or None, recording))
     except csv.Error as error:
         raise TwinearError(f"{table}, line {header_line + reader.line_num}: {error}", "Check its quotes") from error
     if not rows:
@@ -92,43 +123,3 @@ def _find_header(table: Path, lines: list[str]) -> tuple[int, str, dict[str, int
 def _plain_number(text: str) -> str:
     """Spreadsheets turn 1 into 1.0 or 01."""
     return match[1] if (match := re.fullmatch(r"0*(\d+)([.,]0+)?", text)) else text
-
-
-class _FileFinder:
-    """Finds a file whose path was written on another system, or is only its name."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-
-    @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
-        for path in find_audio(self._root):
-            index[_folded(path.stem)].append(path)
-        return index
-
-    def find(self, written: str, where: str) -> Path:
-        given = PurePosixPath(written.replace("\\", "/"))
-        if os.path.isfile(direct := self._root / given):
-            return direct
-        if given.suffix.lower() in AUDIO_SUFFIXES:
-            named = [path for path in self._by_stem.get(_folded(given.stem), []) if _same_end(path, given, 1)]
-        else:
-            named = self._by_stem.get(_folded(given.name), [])
-        # Folders must agree as far as both go, so that a missing cat/1.wav never becomes dog/1.wav.
-        found = [
-            path
-            for path in named
-            if _same_end(path.parent, given.parent, min(len(path.relative_to(self._root).parts), len(given.parts)) - 1)
-        ]
-        if len(found) > 1:
-            raise TwinearError(f"{where}: {written!r} could be {found[0]} or {found[1]}", "Give its full path")
-        return found[0] if found else direct
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def _same_end(first: Path, second: PurePosixPath, parts: int) -> bool:
-    return all(_folded(first.parts[-back]) == _folded(second.parts[-back]) for back in range(1, parts + 1))

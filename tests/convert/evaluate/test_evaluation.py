@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+import soundfile
 
 from twinear_train.data.toy_data import write_clips
 from twinear_train.fit.intervals import proportion
@@ -16,10 +17,11 @@ HOSTILE = "<img src=x onerror=document.title='ran'> $\\x{$"
 
 @pytest.fixture(scope="module")
 def evaluated(cli, toy_run, toy_data, tmp_path_factory):
-    """New clips, one that the run has heard under another name, a wrongly labelled one, and a foreign class."""
+    """New clips, two copies of training clips, a wrongly labelled one, and a foreign class."""
     data, out = tmp_path_factory.mktemp("new"), tmp_path_factory.mktemp("report")
     write_clips(data, per_class=5, first_seed=100)
     shutil.copy(toy_data / "siren/siren-0.wav", data / "siren/heard.wav")
+    soundfile.write(data / "engine/heard.mp3", soundfile.read(toy_data / "engine/engine-0.wav")[0][999:] / 2, 16000)
     (data / HOSTILE).mkdir()
     for path in (data / "engine/engine-100.wav", data / "siren/siren-100.wav"):
         path.rename(data / HOSTILE / f'"{path.name}')
@@ -29,7 +31,7 @@ def evaluated(cli, toy_run, toy_data, tmp_path_factory):
 def test_a_run_is_scored_on_what_it_has_not_heard(evaluated):
     _, out, result = evaluated
     summary = json.loads((out / "report.json").read_text())
-    assert summary["clips"] == np.sum(summary["confusion"]) == 20 and "Left out 1 clips" in result.stdout
+    assert summary["clips"] == np.sum(summary["confusion"]) == 20 and "Left out 2 clips " in result.stdout
     assert summary["unfamiliar_answered_unknown"]["clips"] == 2
     for kind in ("float", "int8"):
         assert list(summary["accuracy"][kind]) == ["lmc", "mc", "average", "fused"]
@@ -61,6 +63,18 @@ def test_a_model_gets_the_answers_of_classify(cli, evaluated, toy_model, tmp_pat
 
 def test_training_data_gives_no_score(cli, toy_run, toy_data, tmp_path):
     result = cli("evaluate", toy_data, "--run", toy_run.folder, "--out", tmp_path)
+    assert result.exit_code == 1 and "trained on all of these" in result.stderr
+
+
+@pytest.mark.parametrize("lost", ["data", "run/fingerprints.npz"])
+def test_a_run_knows_its_clips_in_another_encoding_from_either_its_fingerprints_or_its_files(cli, tmp_path, lost):
+    write_clips(tmp_path / "data", per_class=2)
+    cli("train", tmp_path / "data", "--out", tmp_path / "run", "--recipe", "mfcc-svm")
+    for number, path in enumerate(sorted(tmp_path.glob("data/*/*.wav"))):
+        (folder := tmp_path / "copies" / path.parent.name).mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / f"{number}.ogg", *soundfile.read(path))
+    (tmp_path / lost).rename(tmp_path / "elsewhere")
+    result = cli("evaluate", tmp_path / "copies", "--run", tmp_path / "run", "--out", tmp_path / "report")
     assert result.exit_code == 1 and "trained on all of these" in result.stderr
 
 

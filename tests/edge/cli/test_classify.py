@@ -3,12 +3,14 @@ import io
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import soundfile
 
 from twinear import TwinearError
 from twinear.common.files import atomic_path
+from twinear.model.file import read_model, write_model
 
 
 @pytest.fixture
@@ -65,3 +67,14 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         partial.write_text("ne")
         raise OSError(28, "No space left on device")
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_class_named_like_a_column_gets_a_column_of_its_own(cli, wail, tmp_path):
+    model = read_model("urban")
+    classes = ("other", "other_class", "Label", *model.manifest.classes[3:])
+    write_model(replace(model, manifest=replace(model.manifest, classes=classes)), tmp_path / "m.twinear")
+    soundfile.write(tmp_path / "a.wav", wail(), 16000)
+    header = cli("classify", "--csv", "--model", tmp_path / "m.twinear", tmp_path / "a.wav").stdout.splitlines()[0]
+    assert header.startswith(
+        "file,label,confidence,other,ignorance,conflict,other_class_class,other_class,Label_class,"
+    )

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from twinear import TwinearError
 from twinear.learn.dataset import Clip, classes_of, read_dataset
-from twinear_train.data.examples import usable_clips
 from twinear_train.data.feature_cache import FeatureCache
 from twinear_train.data.splits import assign_folds, check_trainable, split_off
+from twinear_train.data.usable import usable_clips
 from twinear_train.recipes import load_recipe
 
 
@@ -37,6 +37,83 @@ def test_a_folder_per_class(tmp_path):
 def test_takes_of_one_recording(tmp_path):
     touch(tmp_path, "dog/yard__1.wav", "cat/yard__2.wav", "dog/yard_3.wav")
     assert sorted(Counter(clip.recording for clip in read_dataset(tmp_path)).values()) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "names", [("a__take_1", "a__take_2"), ("a__1", "A__2 (copy)"), ("a__b__1", "a__b__2"), ("a___1", "a___2")]
+)
+def test_anything_may_follow_the_two_underscores(tmp_path, names):
+    touch(tmp_path, *(f"dog/{name}.wav" for name in (*names, "z__take_1")))
+    first, second, third = (clip.recording for clip in read_dataset(tmp_path))
+    assert first == second != third
+
+
+def test_background_files_are_grouped_and_held_out_with_their_recording(tmp_path):
+    touch(tmp_path, *(f"data/{label}/{day}__1.wav" for label in ("cat", "dog") for day in "abcde"))
+    touch(tmp_path, *(f"quiet/{day}__2.wav" for day in "abcdez"))
+    clips = read_dataset(tmp_path / "data", tmp_path / "quiet")
+    folds = dict(zip(clips, assign_folds(clips, 5, 0), strict=True))
+    assert [clip.recording for clip in clips if clip.label == "unknown"] == list("abcdez")
+    assert sorted({(clip.recording, fold) for clip, fold in folds.items()})[5:] == [("z", -1)]
+
+
+def test_background_named_twice_is_read_once(tmp_path):
+    touch(tmp_path, "dog/1.wav", "background/1.wav", "noise/2.wav", "3.wav")
+    clips = read_dataset(tmp_path, *(tmp_path / name for name in ("background", "noise", "3.wav", "dog/../3.wav")))
+    assert [clip.label for clip in clips] == ["dog", "unknown", "unknown", "unknown"]
+
+
+def test_a_table_beside_folders_gives_the_labels_and_the_rest_is_reported(cli, tmp_path):
+    touch(tmp_path, "monday/1.wav", "monday/2.wav", "tuesday/1.wav", "tuesday/unlisted.wav")
+    (tmp_path / "labels.csv").write_text("file,label,fold\nmonday/1.wav,dog,1\nmonday/2.wav,cat,\ntuesday/1.wav,dog,2")
+    (tmp_path / "credits.csv").write_text("file,author\nmonday/1.wav,me")
+    assert [clip.label for clip in read_dataset(tmp_path)] == ["dog", "cat", "dog"]
+    said = cli("train", tmp_path, "--out", tmp_path / "run").stderr
+    assert f"Read 3 clips of 3 recordings from {tmp_path}/labels.csv: cat 1, dog 2" in said
+    assert f"Left out 1 file not listed in labels.csv, such as {tmp_path}/tuesday/unlisted.wav" in said
+    assert f"1 clip with an empty fold, such as {tmp_path}/monday/2.wav" in said
+    assert f"Not read as labels: {tmp_path}/credits.csv" in said
+
+
+@pytest.mark.parametrize(
+    ("tables", "cause"),
+    [
+        ({"Labels.csv": b"name,sound\n"}, "no header"),
+        ({"labels.xlsx": b"PK\x03\x04\xff"}, "CSV UTF-8"),
+        ({"a.csv": b"file,label\n", "b.tsv": b"file\tlabel\n"}, "several tables of labels: a.csv, b.tsv"),
+    ],
+)
+def test_folders_do_not_become_classes_when_the_table_is_unclear(tmp_path, tables, cause):
+    touch(tmp_path, "monday/1.wav", "tuesday/1.wav")
+    for name, content in tables.items():
+        (tmp_path / name).write_bytes(content)
+    with pytest.raises(TwinearError, match=cause):
+        read_dataset(tmp_path)
+
+
+def test_a_models_saved_answers_are_not_taken_for_labels(cli, toy_data, tmp_path):
+    data = shutil.copytree(toy_data, tmp_path / "data")
+    (data / "results.csv").write_text(cli("classify", "--csv", data / "siren").stdout)
+    assert classes_of(read_dataset(data)) == ("beeps", "engine", "knocks", "siren")
+
+
+@pytest.mark.parametrize(
+    ("files", "rows", "found"),
+    [
+        ("1.wav dog/2.wav", "dog/1.wav dog/2.wav", "dog/1.wav dog/2.wav"),
+        ("1.wav 2.wav", "dog/1.wav 2.wav", "dog/1.wav 2.wav"),
+        ("old/1.wav 2.wav", "1.wav 2.wav", "1.wav 2.wav"),
+        ("cat/1.wav", "dog/1.wav", "dog/1.wav"),
+        ("1.wav dog/2.wav", "/gone/dog/1.wav /gone/dog/2.wav", "/gone/dog/1.wav dog/2.wav"),
+        ("1.wav 2.wav", "D:\\me\\clips\\1.wav D:\\me\\clips\\2.wav", "1.wav 2.wav"),
+        ("dog/1.wav cat/1.wav", "data/dog/1.wav data/cat/1.wav", "dog/1.wav cat/1.wav"),
+        ("a/1.wav b/2.5.wav", "1.wav 2.5", "a/1.wav b/2.5.wav"),
+    ],
+)
+def test_moved_files_are_found_but_a_missing_one_takes_no_other(tmp_path, files, rows, found):
+    touch(tmp_path, *files.split())
+    (tmp_path / "labels.csv").write_text("file,label\n" + "".join(f"{row},dog\n" for row in rows.split()))
+    assert [clip.path for clip in read_dataset(tmp_path)] == [tmp_path / name for name in found.split()]
 
 
 @pytest.mark.parametrize("takes", [("1-17-A.ogg", "1-17-B.ogg"), ("17-3-0-0.wav", "17-3-0-1.wav")])

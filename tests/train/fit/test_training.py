@@ -109,6 +109,34 @@ def test_unreadable_files_are_listed_and_features_are_cached(cli, toy_data, tmp_
     assert cli("train", data, "--out", tmp_path / "again", *QUICK).exit_code == 0
 
 
+def test_meaningless_labels_do_not_validate_through_copies(tmp_path):
+    for seed in range(40):
+        (folder := tmp_path / "data" / "ab"[seed % 2]).mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / f"{seed}.wav", sound := toy_clip("rush", seed), 16000)
+        soundfile.write(folder / f"copy of {seed}.mp3", sound / 2, 16000)
+    run = train(read_dataset(tmp_path / "data"), tmp_path / "run", load_recipe("mfcc-svm"))
+    folds = dict(zip((clip.path.stem for clip in run.plan.clips), run.plan.folds, strict=True))
+    assert all(folds[f"{seed}"] == folds[f"copy of {seed}"] for seed in range(40))
+    assert len({clip.recording for clip in run.plan.clips}) == 40 and run.outcome.held_out_accuracy["fused"] < 0.8
+
+
+@pytest.mark.parametrize("recipe", ["default", "mfcc-svm"])
+def test_a_test_fold_takes_its_recordings_along_and_background_is_never_scored(cli, toy_data, tmp_path, recipe):
+    """Each recording has one clip of each class, and the knocks are background."""
+    rows = [
+        f"{toy_data}/{family}/{family}-{seed}.wav,{label},{seed},{2 if (seed, label) == (0, 'siren') else 1}"
+        for seed in range(5)
+        for family, label in {"siren": "siren", "engine": "engine", "knocks": "background"}.items()
+    ]
+    (tmp_path / "labels.csv").write_text("\n".join(["file,label,recording,fold", *rows]))
+    options = ("--out", tmp_path / "run", "--test-fold", 2, "--recipe", recipe, "--epochs", 1)
+    said = cli("train", tmp_path / "labels.csv", *options).stderr
+    assert "fold 2 out of training, for testing: 1 clip\n" in said and "recording with that fold: 2 clips" in said
+    run = load_run(tmp_path / "run")
+    assert len(set(zip((clip.recording for clip in run.plan.clips), run.plan.folds, strict=True))) == 4
+    assert run.outcome.held_out_clips == (8 if recipe == "default" else 2)
+
+
 def test_each_missing_file_is_named(cli, toy_data, tmp_path):
     rows = [f"{path},{path.parent.name}" for path in toy_data.glob("*/*.wav")] + ["gone.wav,siren", "lost.wav,siren"]
     (tmp_path / "labels.csv").write_text("\n".join(["file,label", *rows]))

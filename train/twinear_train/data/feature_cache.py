@@ -17,18 +17,20 @@ import numpy as np
 from tqdm import tqdm
 
 from twinear.audio.decoding import mono_blocks
-from twinear.common.files import atomic_path, write_text
+from twinear.common.files import atomic_path
 from twinear.errors import AudioError
 from twinear.features.extraction import Features, Windows
 from twinear.features.settings import FrontEnd, Group
 from twinear.features.windowing import Windower, clip_windows
+from twinear.learn.fingerprint import BANDS, Fingerprinter
 from twinear_train.data import augment
 
 T = TypeVar("T")
 _Backgrounds = tuple[tuple[Path, str], ...]  # each with its file's key
-_VERSION = 3  # raise it when decoding, features or augmentation change
+_VERSION = 4  # raise it when decoding, fingerprints, features or augmentation change
 _AUGMENT_SECONDS = 30  # a long recording is altered in parts of this length
 _MAX_BACKGROUNDS = 32
+_DIGEST_BYTES = 32
 _WORTH_A_WORKER_FILES, _WORTH_A_WORKER_BYTES = 100, 16 << 20  # starting one takes about a second
 
 
@@ -41,7 +43,10 @@ def cache_folder() -> Path:
 class Cached:
     file: Path
     count: int
-    digest: str = ""  # of the decoded samples, which tells copies apart from other clips
+    digest: str = ""  # of the decoded samples, to find exact copies
+
+    def fingerprint(self) -> np.ndarray:
+        return np.fromfile(_identity_file(self.file), np.uint8, offset=_DIGEST_BYTES).reshape(-1, BANDS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +71,19 @@ class FeatureCache:
         groups = {group: records[group].astype(np.float32) for group in self.groups}
         return Windows(np.zeros(len(records), int), groups, records["loudest"])
 
+    def loudest(self, cached: Cached) -> np.ndarray:
+        """(windows, 1) power of each window's loudest frame."""
+        step = 1000  # mapping a piece at a time keeps an hour's features out of memory
+        pieces = range(0, cached.count, step)
+        return np.vstack(
+            [np.array(np.memmap(cached.file, self.record, "r")["loudest"][at : at + step]) for at in pieces]
+        )
+
     def clean(self, paths: Sequence[Path]) -> list[Cached | AudioError]:
         files = [self.folder / _file_key(path) for path in paths]
         jobs = {file: (path, file) for path, file in zip(paths, files, strict=True) if not _is_whole(file)}
         errors = dict(zip(jobs, _in_parallel(self._write_clean, list(jobs.values()), "Features"), strict=True))
-        return [errors.get(file) or self._cached(file, _digest_file(file).read_text()) for file in files]
+        return [errors.get(file) or self._cached(file, _read_digest(file)) for file in files]
 
     def augmented(self, paths: Sequence[Path], copies: Sequence[int], seed: int, noise: Sequence[Path]) -> list[Cached]:
         """`copies` altered excerpts for each clip, or for each half minute of a long one."""
@@ -86,12 +99,13 @@ class FeatureCache:
         return Cached(file, file.stat().st_size // self.record.itemsize, digest)
 
     def _write_clean(self, path: Path, file: Path) -> AudioError | None:
-        digest = hashlib.sha256()
+        digest, fingerprinter = hashlib.sha256(), Fingerprinter(self.front_end.settings.sample_rate)
 
         def batches() -> Iterator[Windows]:
             windower = Windower(Features(self.front_end, self.groups))
             for block in mono_blocks(path, self.front_end.settings.sample_rate):
                 digest.update(block.tobytes())
+                fingerprinter.feed(block)
                 yield from windower.feed(block)
             yield from windower.finish(np.empty(0, np.float32))
 
@@ -99,7 +113,8 @@ class FeatureCache:
             self._write(file, batches())
         except AudioError as error:
             return error
-        write_text(_digest_file(file), digest.hexdigest())
+        with atomic_path(_identity_file(file)) as partial:
+            partial.write_bytes(digest.digest() + fingerprinter.finish().tobytes())
         return None
 
     def _write_augmented(self, path: Path, file: Path, copies: int, seed: int, backgrounds: _Backgrounds) -> None:
@@ -141,12 +156,18 @@ def _background_sounds(backgrounds: _Backgrounds, rate: int) -> list[np.ndarray]
     return [next(_parts(path, rate)) for path, _ in backgrounds]
 
 
-def _digest_file(file: Path) -> Path:
-    return file.with_suffix(".sha256")
+def _identity_file(file: Path) -> Path:
+    """Holds the digest, then the fingerprint."""
+    return file.with_suffix(".identity")
+
+
+def _read_digest(file: Path) -> str:
+    with _identity_file(file).open("rb") as identity:
+        return identity.read(_DIGEST_BYTES).hex()
 
 
 def _is_whole(file: Path) -> bool:
-    return file.exists() and _digest_file(file).exists()
+    return file.exists() and _identity_file(file).exists()
 
 
 def _file_key(path: Path) -> str:

@@ -1,13 +1,17 @@
 """Dividing clips so that no recording is on two sides."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
-from twinear.errors import TwinearError
+from twinear.common.formatting import counted
+from twinear.errors import TwinearError, printable
 from twinear.learn.dataset import Clip, classes_of
 from twinear.model.manifest import MAX_CLASSES, UNKNOWN
+
+log = logging.getLogger(__name__)
 
 
 def check_trainable(clips: Sequence[Clip]) -> None:
@@ -26,7 +30,10 @@ def check_trainable(clips: Sequence[Clip]) -> None:
 
 
 def assign_folds(clips: Sequence[Clip], count: int, seed: int) -> np.ndarray:
-    """A fold for each clip, by recording, with each class spread evenly. Background is in no fold: -1."""
+    """A fold for each clip, by recording, with each class spread evenly.
+
+    Background is in no fold (-1), unless its recording also has clips of a class.
+    """
     members = defaultdict(list)
     for index, clip in enumerate(clips):
         if clip.label != UNKNOWN:
@@ -48,7 +55,8 @@ def assign_folds(clips: Sequence[Clip], count: int, seed: int) -> np.ndarray:
         sizes[fold] += len(indices)
         for label, number in labels.items():
             class_sizes[label][fold] += number
-    return folds
+    by_recording = {clip.recording: fold for clip, fold in zip(clips, folds, strict=True) if fold >= 0}
+    return np.array([by_recording.get(clip.recording, -1) for clip in clips])
 
 
 def split_off(clips: Sequence[Clip], fold: str) -> tuple[list[Clip], list[Clip]]:
@@ -60,3 +68,9 @@ def split_off(clips: Sequence[Clip], fold: str) -> tuple[list[Clip], list[Clip]]
         raise TwinearError(f"The data has no fold {fold!r}", remedy)
     tested = {clip.recording for clip in test}
     return [clip for clip in clips if clip.recording not in tested], test
+
+
+def log_split(fold: str, total: int, training: Sequence[Clip], test: Sequence[Clip]) -> None:
+    log.info("Keeping fold %s out of training, for testing: %s", printable(fold), counted(len(test), "clip"))
+    if related := total - len(training) - len(test):
+        log.warning("Also kept out, for sharing a recording with that fold: %s", counted(related, "clip"))

@@ -86,7 +86,7 @@ def _fit(job: Job, examples: Examples, embedded: list[Embedded], weights: np.nda
     model, denses = _heads_model(job, [values.shape[1] for values in inputs], heads)
     outputs = len(streams) + 1
 
-    scored = np.flatnonzero(job.is_clean(examples) & (job.folds[examples.clip] >= 0))
+    scored = np.flatnonzero(job.is_scored(examples))
     validation, epochs = examples.take(scored), []
     for _ in tqdm(range(settings.epochs), "Heads", leave=False, disable=None):
         losses = np.zeros(len(streams))

@@ -1,4 +1,4 @@
-"""What every way of fitting a recipe starts from, and what it gives back."""
+"""The input and result of fitting a recipe's streams, and the helpers that all methods share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Job:
     class_count: int
     open_set: bool
     labels: np.ndarray  # (clips,) background is `class_count`
-    folds: np.ndarray  # (clips,) by recording; 0 is the validation set, and background is -1
+    folds: np.ndarray  # (clips,) by recording; 0 is the validation set, and -1 is never held out
     recordings: np.ndarray  # (clips,) a number for each recording
     examples: Examples  # each clip's own windows, then the augmented ones
     normalisation: Normalisation
@@ -37,10 +37,14 @@ class Job:
     def is_clean(self, examples: Examples) -> np.ndarray:
         return examples.file < len(self.labels)
 
+    def is_scored(self, examples: Examples) -> np.ndarray:
+        """Validation counts the unaltered windows of the classes' clips."""
+        return self.is_clean(examples) & (self.labels[examples.clip] < self.class_count)
+
     def split(self) -> tuple[Examples, Examples]:
         """The windows to learn from, and the unaltered windows of the validation recordings."""
         held_out = self.folds[self.examples.clip] == 0
-        return self.examples.take(~held_out), self.examples.take(held_out & self.is_clean(self.examples))
+        return self.examples.take(~held_out), self.examples.take(held_out & self.is_scored(self.examples))
 
 
 @dataclass(frozen=True)

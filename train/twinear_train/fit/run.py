@@ -1,7 +1,8 @@
-"""A training run on disk: run.json, normalisation.npz and a .keras file for each stream."""
+"""A training run on disk: run.json, normalisation.npz, fingerprints.npz and a .keras file for each stream."""
 
 import json
 import zipfile
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from twinear.common.files import write_text
+from twinear.common.files import atomic_path, write_text
 from twinear.common.migration import migrate
 from twinear.common.schema import parse
 from twinear.errors import TwinearError
@@ -18,13 +19,14 @@ from twinear.learn.dataset import Clip
 from twinear.model.manifest import Card, Manifest, StreamInfo
 from twinear_train.backend import keras
 from twinear_train.data.examples import Examples
-from twinear_train.data.feature_cache import FeatureCache
+from twinear_train.data.feature_cache import Cached, FeatureCache
 from twinear_train.fit.job import Epoch, predict
 from twinear_train.fit.scoring import WindowLogits
 from twinear_train.recipes import Recipe
 
 FORMAT = "twinear-run"
 RECORD_NAME, NORMALISATION_NAME = "run.json", "normalisation.npz"
+_FINGERPRINTS_NAME = "fingerprints.npz"
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Plan:
     open_set: bool
     clips: tuple[Clip, ...]
     digests: tuple[str, ...]  # of each clip's decoded samples
-    folds: tuple[int, ...]  # of each clip: 0 is the validation set, and background is -1
+    folds: tuple[int, ...]  # of each clip: 0 is the validation set, and -1 is never held out
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,19 @@ class Run:
         except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
             raise _damaged(self.folder, "a .keras file") from error
 
+    @cached_property
+    def fingerprints(self) -> dict[Path, np.ndarray]:
+        """Of the training clips. A run that stored none gets those of its files that can still be read."""
+        paths = [clip.path for clip in self.plan.clips]
+        if not (self.folder / _FINGERPRINTS_NAME).exists():
+            files = zip(paths, self.cache.clean(paths), strict=True)
+            return {path: cached.fingerprint() for path, cached in files if isinstance(cached, Cached)}
+        try:
+            with np.load(self.folder / _FINGERPRINTS_NAME) as arrays:
+                return dict(zip(paths, np.split(arrays["peaks"], np.cumsum(arrays["frames"])[:-1]), strict=True))
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise _damaged(self.folder, _FINGERPRINTS_NAME) from error
+
     def logits(self, examples: Examples) -> WindowLogits:
         """From the float networks in Keras."""
         streams = self.outcome.streams
@@ -121,6 +136,11 @@ def write_record(folder: Path, plan: Plan, outcome: Outcome | None) -> None:
         "plan": asdict(plan),
     }
     write_text(folder / RECORD_NAME, json.dumps(record, indent=1, allow_nan=False))
+
+
+def write_fingerprints(folder: Path, fingerprints: Sequence[np.ndarray]) -> None:
+    with atomic_path(folder / _FINGERPRINTS_NAME) as partial:
+        np.savez(partial, peaks=np.concatenate(fingerprints), frames=list(map(len, fingerprints)))
 
 
 def read_record(folder: Path) -> tuple[Plan, Outcome | None]:

@@ -26,6 +26,9 @@ def fit_svm(job: Job, stream: StreamRecipe) -> Fitted:
         gamma = float(1 / vectors.var(axis=0).sum())
         coefficients, intercepts = np.zeros((len(vectors), job.logit_count)), np.zeros(job.logit_count)
         for label in range(job.logit_count):  # one against the rest
+            if label not in labels:  # all of the background may be held out with its recording
+                intercepts[label] = -1
+                continue
             machine = SVC(C=_PENALTY, gamma=gamma).fit(vectors, labels == label, weights / weights.mean())
             coefficients[machine.support_, label] = machine.dual_coef_[0]
             intercepts[label] = machine.intercept_[0]

@@ -16,15 +16,25 @@ from twinear.features.normalisation import Normalisation
 from twinear.learn.dataset import Clip, classes_of
 from twinear.model.manifest import UNKNOWN, StreamInfo
 from twinear_train import backend
-from twinear_train.data.examples import Examples, augmented_files, usable_clips
+from twinear_train.data.examples import Examples, augmented_files
 from twinear_train.data.feature_cache import Cached, FeatureCache
 from twinear_train.data.scaling import fit_normalisation
-from twinear_train.data.splits import assign_folds, check_trainable, split_off
+from twinear_train.data.splits import assign_folds, check_trainable, log_split, split_off
+from twinear_train.data.usable import usable_clips
 from twinear_train.fit.calibration import calibrate
 from twinear_train.fit.heads import fit_heads
 from twinear_train.fit.job import Fitted, Job
 from twinear_train.fit.network import fit_network
-from twinear_train.fit.run import NORMALISATION_NAME, RECORD_NAME, Outcome, Plan, Run, read_record, write_record
+from twinear_train.fit.run import (
+    NORMALISATION_NAME,
+    RECORD_NAME,
+    Outcome,
+    Plan,
+    Run,
+    read_record,
+    write_fingerprints,
+    write_record,
+)
 from twinear_train.fit.scoring import accuracy, label_numbers
 from twinear_train.fit.svm import fit_svm
 from twinear_train.networks import backbones, yamnet
@@ -51,7 +61,7 @@ def train(
         cache = FeatureCache.open(recipe.design(), recipe.groups)
         # Copies are found first, so that a copy of a test clip cannot stay in the training data.
         features = usable_clips(cache, clips)
-        clips = list(features) if test_fold is None else split_off(list(features), test_fold)[0]
+        clips = list(features) if test_fold is None else _without_fold(list(features), test_fold)
         files = [features[clip] for clip in clips]
         plan = _plan(clips, files, recipe, seed, yamnet_file)
         if (out / RECORD_NAME).exists() and not overwrite:
@@ -67,12 +77,19 @@ def train(
         else:
             shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
             write_record(out, plan, None)
+        write_fingerprints(out, [cached.fingerprint() for cached in files])
 
         background = sum(clip.label == UNKNOWN for clip in clips)
         summary = f"{len(plan.classes)} classes, {len(clips) - background} clips, {background} background recordings"
         log.info("Training %s on %s: %s", printable(recipe.name), backend.prepare(), summary)
         job = prepare_job(plan, cache, files, out / _CHECKPOINTS, yamnet_file)
         return finish_run(out, plan, job, fit_streams(job))
+
+
+def _without_fold(clips: Sequence[Clip], fold: str) -> list[Clip]:
+    training, test = split_off(clips, fold)
+    log_split(fold, len(clips), training, test)
+    return training
 
 
 def _check_backbone(recipe: Recipe, yamnet_file: Path | None) -> None:
