@@ -11,10 +11,11 @@ from twinear.audio.finding import expand_paths
 from twinear.cli.monitor_options import config_option, event_options, load_classifier, model_option, settings_from
 from twinear.cli.options import PATH, csv_option, json_option, one_format
 from twinear.common.formatting import csv_line, json_line
-from twinear.errors import AudioError, printable
+from twinear.errors import AudioError, TwinearError, printable
 from twinear.events.detection import audacity_labels, detect_events
 from twinear.events.tracker import Event
-from twinear.monitor.messages import describe_sound
+from twinear.monitor.messages import counted, describe_sound
+from twinear.monitor.outputs.file_clips import FileClips
 
 
 @click.command()
@@ -26,6 +27,7 @@ from twinear.monitor.messages import describe_sound
 @click.option("--audacity", is_flag=True, help="Print one file's events as an Audacity label track.")
 @click.option("--plot", type=PATH, help="Draw one file's spectrogram, beliefs and events to this image.")
 @event_options
+@click.option("--no-clips", is_flag=True, help="Save no clips, although the settings name a folder for them.")
 @click.option("--jobs", type=click.IntRange(1), help="Processes to use.  [default: all cores, for many files]")
 def detect(
     paths: tuple[Path, ...],
@@ -34,6 +36,7 @@ def detect(
     as_csv: bool,
     audacity: bool,
     plot: Path | None,
+    no_clips: bool,
     jobs: int | None,
     **options: Any,
 ) -> None:
@@ -45,6 +48,7 @@ def detect(
     settings, files = settings_from(config, **options), expand_paths(paths)
     if len(files) > 1 and (plot or audacity):
         raise click.UsageError(f"--{'plot' if plot else 'audacity'} describes one file. Give just one.")
+    clips = FileClips(settings) if settings.clips.folder and not no_clips else None
     classifier = load_classifier(settings)
 
     def events_in(path: Path) -> list[Event]:
@@ -66,7 +70,8 @@ def detect(
             click.echo(f"Error: {found}", err=True)
             failed = True
             continue
-        rows = [{"file": str(path), **vars(replace(event, id=str(next(ids))))} for event in found]
+        found = [replace(event, id=str(next(ids))) for event in found]
+        rows = [{"file": str(path), **vars(event)} for event in found]
         if audacity:
             click.echo(audacity_labels(found), nl=False)
         elif as_json or as_csv:
@@ -76,6 +81,14 @@ def detect(
             click.echo(printable(f"{path}: {len(rows) or 'no'} event{'' if len(rows) == 1 else 's'}"))
             for event in found:
                 click.echo(f"  {_clock(event.start)}  {describe_sound(event)}")
+        if clips:
+            try:
+                clips.save(path, found)
+            except TwinearError as error:
+                click.echo(f"Error: No more clips are saved. {error}", err=True)
+                failed, clips = True, None
+    if clips and clips.saved:
+        click.echo(printable(f"Saved {counted(clips.saved, 'clip')} in {settings.clips.folder}"), err=True)
     if failed:
         raise SystemExit(1)
 

@@ -60,6 +60,8 @@ def events(
             click.echo(json_line(vars(row)) if as_json else _describe_hour(row))
         else:
             click.echo(json_line(json_fields(row)) if as_json else describe(row))
+    for pending in database.pending_logs(path):
+        click.echo(printable(f"More waits in {pending} until the monitor runs again. --log reads it."), err=True)
     if row is None or not (log or as_json or as_csv):
         click.echo(printable(f"{'Read from' if row else 'Nothing matches in'} {path}"), err=True)
 

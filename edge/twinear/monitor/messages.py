@@ -1,5 +1,6 @@
 """The records that the monitor hands to its outputs. Their fields are the keys of its JSON and the log's columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from datetime import datetime, timezone
 from typing import ClassVar, Literal, Protocol
@@ -61,12 +62,22 @@ EVENT_KEYS = tuple(field.name for field in fields(EventRecord))
 LEVEL_KEYS = tuple(field.name for field in fields(LevelRecord))
 
 
+@dataclass(frozen=True)
+class Loss:
+    """What an output had failed to deliver when it was closed. The monitor then ends with an error."""
+
+    cause: str
+    remedy: str
+    lines: Sequence[str] = ()  # the records themselves, to be printed on standard error unless the log has them
+    of_log: bool = False
+
+
 class Output(Protocol):
     """`send` never waits for long, and never fails: trouble goes to `Faults`."""
 
     def send(self, record: Record) -> None: ...
 
-    def close(self) -> None: ...
+    def close(self) -> Loss | None: ...
 
 
 def timestamp(unix_seconds: float) -> str:
@@ -91,6 +102,10 @@ def json_fields(record: Record) -> dict[str, object]:
 
 def as_json(record: Record) -> str:
     return json_line(json_fields(record))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_sound(event: Event | EventRecord) -> str:

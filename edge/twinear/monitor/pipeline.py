@@ -59,6 +59,10 @@ class Pipeline:
             for event in self._tracker.open_events()
         ]
 
+    def is_ahead_of(self, moment: float) -> bool:
+        """Whether more audio has come than a live source could give by this monotonic time: a recording is piped in."""
+        return self._block is not None and self._block.end > 1.1 * (moment - self._created) + _HEAD_START_SECONDS
+
     def _finish_stream(self) -> list[Record]:
         stream, self._stream = self._stream, None
         return [] if stream is None else self._track(stream.finish())
@@ -101,6 +105,6 @@ class Pipeline:
     def _arrival(self, position: float) -> float:
         """Counted back from the latest block, so that a sound card's crystal cannot make the times drift."""
         assert self._block is not None
-        if self._block.end > 1.1 * (self._block.arrived - self._created) + _HEAD_START_SECONDS:
-            return self._block.arrived  # a recording, piped in faster than real time
+        if self.is_ahead_of(self._block.arrived):
+            return self._block.arrived
         return self._block.arrived - (self._block.end - position)

@@ -3,15 +3,14 @@
 import logging
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
 from threading import Event
 from typing import Literal
 
 from twinear.classifier import Classifier
-from twinear.errors import printable
+from twinear.errors import TwinearError, printable
 from twinear.monitor.clock import WallClock
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import HealthRecord, Output, Record, Status, as_json, describe, timestamp
+from twinear.monitor.messages import HealthRecord, Loss, Output, Record, Status, as_json, describe, timestamp
 from twinear.monitor.outputs.clips import ClipSaver
 from twinear.monitor.outputs.event_log import EventLog
 from twinear.monitor.outputs.standard_output import LinePrinter, StandardOutput
@@ -37,6 +36,7 @@ _DEAD = "The input delivers only zeros. Check that it is plugged in and not mute
 class Monitor:
     def __init__(self, classifier: Classifier, settings: Settings, stop: Event) -> None:
         self._settings, self._stop = settings, stop
+        self._is_piped = settings.input.source == STANDARD_INPUT
         self._model_rate = classifier.manifest.front_end.sample_rate
         self._faults = Faults()
         self._clock = WallClock(self._faults)
@@ -45,6 +45,7 @@ class Monitor:
         self._outputs: list[Output] = []
         self._log: EventLog | None = None
         self._clips: ClipSaver | None = None
+        self._printer: LinePrinter | None = None
         self._view: LiveView | None = None
         self._source_name: str | None = None
         self._status: Status = "starting"
@@ -55,56 +56,78 @@ class Monitor:
         self._idle = False  # waiting for audio, as opposed to being behind with it
 
     def run(self, style: Style, *, with_status: bool = False) -> None:
-        """Returns at the end of the input, or once `stop` is set."""
-        with ExitStack() as stack:
-            stack.callback(self._faults.log_changes)
-            self._open_outputs(stack, style, with_status)
-            stop_capture = Event()
-            stack.callback(stop_capture.set)
+        """Returns at the end of the input, or once `stop` is set. Raises if an output could not deliver everything."""
+        stop_capture = Event()
+        try:
+            self._open_outputs(style, with_status)
             open_source = opener(self._settings.input, self._model_rate, stop_capture)
-            lossless = self._settings.input.source == STANDARD_INPUT
-            self._capture = Capture(open_source, self._faults, stop_capture, lossless=lossless)
+            self._capture = Capture(open_source, self._faults, stop_capture, lossless=self._is_piped)
             self._systemd.notify("READY=1")
-            while not isinstance(delivery := self._capture.take(_TICK_SECONDS), EOFError):
+            self._loop(stop_capture)
+            self._systemd.notify("STOPPING=1")
+            self._emit(self._pipeline.interrupt("stopped" if self._stop.is_set() else "end_of_input"))
+        finally:
+            stop_capture.set()
+            losses = self._close_outputs()
+        if losses:
+            raise TwinearError(". ".join(loss.cause for loss in losses), ". ".join(loss.remedy for loss in losses))
+
+    def _loop(self, stop_capture: Event) -> None:
+        while True:
+            if self._must_wait_for_reader():
+                self._idle = False
+            elif isinstance(delivery := self._capture.take(_TICK_SECONDS), EOFError):
+                return
+            else:
                 self._idle = delivery is None
                 if isinstance(delivery, Block):
                     self._process(delivery)
                 elif isinstance(delivery, SourceError):
                     self._go_deaf(delivery)
                     self._emit(self._pipeline.interrupt("source_lost"))
-                if self._stop.is_set():
-                    stop_capture.set()
-                    if self._is_stuck():
-                        break
-                if time.monotonic() >= self._next_tick:
-                    self._tick()
-            self._systemd.notify("STOPPING=1")
-            self._emit(self._pipeline.interrupt("stopped" if self._stop.is_set() else "end_of_input"))
+            if self._stop.is_set():
+                stop_capture.set()
+                if self._is_stuck():
+                    return
+            if time.monotonic() >= self._next_tick:
+                self._tick()
 
-    def _open_outputs(self, stack: ExitStack, style: Style, with_status: bool) -> None:
+    def _must_wait_for_reader(self) -> bool:
+        """A piped recording can wait for a slow reader of standard output. Live audio goes on to the other outputs."""
+        if self._printer is None or not self._is_piped or self._stop.is_set():
+            return False
+        can_wait = self._outputs == [self._printer] or self._pipeline.is_ahead_of(time.monotonic())
+        return can_wait and not self._printer.wait_for_room(_TICK_SECONDS)
+
+    def _open_outputs(self, style: Style, with_status: bool) -> None:
         settings, faults, outputs = self._settings, self._faults, self._outputs
-
-        def add(output: Output) -> None:
-            outputs.append(stack.enter_context(closing(output)))
-
         if settings.log.enabled:
             self._log = EventLog(settings.log, faults, settings.mqtt.name if settings.mqtt.host else None)
-            add(self._log)
+            outputs.append(self._log)
         if settings.mqtt.host:
             from twinear.monitor.outputs.mqtt import MqttOutput  # needs the `mqtt` extra
 
-            add(MqttOutput(settings, self._pipeline.thresholds, faults, self._log, self._pipeline.id_prefix))
+            outputs.append(MqttOutput(settings, self._pipeline.thresholds, faults, self._log, self._pipeline.id_prefix))
         if settings.clips.folder:
-            self._clips = ClipSaver(settings.clips, settings.events.min_seconds, faults)
-            add(self._clips)
+            self._clips = ClipSaver(settings, faults)
+            outputs.append(self._clips)
         out = StandardOutput(faults, on_gone=None if outputs else self._stop.set)
         if style == "view":
             self._view = LiveView(out, self._pipeline.thresholds, settings.input.calibration_db)
-            add(self._view)
+            outputs.append(self._view)
         else:
-            wait_until = self._stop if settings.input.source == STANDARD_INPUT else None
-            as_line = as_json if style == "json" else describe
-            add(LinePrinter(out, as_line, with_status=with_status, wait_until=wait_until))
+            as_line, wait_until = as_json if style == "json" else describe, self._stop if self._is_piped else None
+            self._printer = LinePrinter(out, as_line, with_status=with_status, wait_until=wait_until)
+            outputs.append(self._printer)
+
+    def _close_outputs(self) -> list[Loss]:
+        """The log follows MQTT, whose receipts it keeps. The printer is last, since it may wait long for its reader."""
+        outputs = sorted(self._outputs, key=lambda output: (output is self._printer, output is self._log))
+        losses = [loss for output in outputs if (loss := output.close())]
+        self._faults.log_changes()
+        for line in dict.fromkeys(line for loss in losses if loss.of_log or not self._log for line in loss.lines):
+            log.error("%s", line)
+        return losses
 
     def _process(self, block: Block) -> None:
         source = block.source

@@ -16,8 +16,17 @@ from twinear.model.file import DEFAULT_MODEL
 from twinear.monitor.sources.address import check_input
 
 STANDARD_INPUT = "-"
-STREAM_SCHEMES = ("rtsp", "rtsps", "http", "https")
 SERVICE_LOG = Path("/var/lib/twinear/events.db")
+_URL = re.compile(r"\w\w:/|\w:[^\s/]*@")
+_MAY_LOOK_LIKE_A_URL = {
+    "input.source",
+    "input.fingerprint",
+    "mqtt.host",
+    "mqtt.username",
+    "mqtt.password",
+    "events.classes",
+    "events.thresholds",
+}
 
 
 @dataclass(frozen=True)
@@ -30,11 +39,6 @@ class InputSettings:
     watchdog_deaf_seconds: Annotated[float, Between(1, 1e9)] = 300
 
     def __post_init__(self) -> None:
-        known_scheme = self.source.partition("://")[0].lower() in STREAM_SCHEMES
-        if (self.is_stream and not known_scheme) or (not self.is_stream and re.search(r":.*@", self.source)):
-            raise TwinearError(
-                "the input's URL is not supported", "Begin it with rtsp://, rtsps://, http:// or https://"
-            )
         if not self.source.isprintable():
             raise TwinearError("the input holds a line break or a control character", "Remove it")
         check_input(self.source, self.fingerprint)
@@ -89,7 +93,7 @@ class MqttSettings:
         if not re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{0,63}|[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*", self.host):
             raise TwinearError("mqtt.host is not a host name", "Give port, username and password their own keys")
         if not re.fullmatch(r"[\w-]{1,64}", self.name, re.ASCII):
-            raise TwinearError(f"mqtt.name cannot be {self.name!r}", "Use letters, digits, - and _")
+            raise TwinearError("mqtt.name is not a plain name", "Use letters, digits, - and _")
         for key in ("topic_prefix", "discovery_prefix"):
             if not re.fullmatch(r"[\w.-]+(/[\w.-]+)*", getattr(self, key)):
                 raise TwinearError(f"mqtt.{key} is not a plain topic", "Use letters, digits, - and _, with / between")
@@ -125,7 +129,7 @@ def load_settings(path: Path | None) -> Settings:
     if path is None:
         return Settings()
     table = read_toml(path)
-    _check_secrets(table, path)
+    _check_unquotable(table, path)
     settings = parse(Settings, table, str(path))
 
     def resolved(name: str) -> str:
@@ -145,14 +149,21 @@ def load_settings(path: Path | None) -> Settings:
     )
 
 
-def _check_secrets(table: dict[str, Any], path: Path) -> None:
-    """The parser quotes a value that it refuses, so those that may hold a password are checked first."""
-    for section, key in (("input", "source"), ("mqtt", "password")):
+def _check_unquotable(table: dict[str, Any], path: Path) -> None:
+    """Errors quote a value that is refused, so those that may hold a password are checked first."""
+    for section, key in (("input", "source"), ("mqtt", "username"), ("mqtt", "password")):
         values = table.get(section, {})
         if not isinstance(values, dict):
             raise TwinearError(f"{path}: {section} is not a table", f"Put its keys under a line [{section}]")
         if not isinstance(values.get(key, ""), str):
             raise TwinearError(f"{path}: {section}.{key} is not text", "Put it in quotes")
+    for name, section in table.items():
+        values = (
+            {f"{name}.{key}": each for key, each in section.items()} if isinstance(section, dict) else {name: section}
+        )
+        for key, value in values.items():
+            if key not in _MAY_LOOK_LIKE_A_URL and _URL.search(str(value)):
+                raise TwinearError(f"{path}: {key} holds a URL", "Only `source` under [input] takes one")
 
 
 def check_classes(settings: Settings, classes: Sequence[str]) -> None:

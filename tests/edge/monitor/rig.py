@@ -3,7 +3,9 @@
 import json
 import os
 import re
+import select
 import shutil
+import signal
 import socket
 import socketserver
 import struct
@@ -55,7 +57,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def _collect(pipe, lines):
+def collect_lines(pipe, lines):
     def read():
         with pipe:
             for line in pipe:
@@ -75,9 +77,9 @@ class Listener:
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         self.process = subprocess.Popen(command, env={**os.environ, **(env or {})}, **pipes)
         self.lines, self.messages = [], []
-        self._readers = [_collect(self.process.stderr, self.messages)]
+        self._readers = [collect_lines(self.process.stderr, self.messages)]
         if read_output:
-            self._readers.append(_collect(self.process.stdout, self.lines))
+            self._readers.append(collect_lines(self.process.stdout, self.lines))
 
     def records(self, kind):
         return [record for record in map(json.loads, list(self.lines)) if record["type"] == kind]
@@ -102,6 +104,15 @@ class Listener:
     def feed(self, samples):
         self.process.stdin.write(samples if isinstance(samples, bytes) else pcm(samples))
         self.process.stdin.flush()
+
+    def feed_in_background(self, samples, *, then_close=False):
+        def feed():
+            with suppress(OSError, ValueError):
+                self.feed(samples)
+                if then_close:
+                    self.process.stdin.close()
+
+        threading.Thread(target=feed, daemon=True).start()
 
     def wait(self):
         status = self.process.wait(PATIENCE_SECONDS)
@@ -156,7 +167,7 @@ class Broker:
         if self._subscriber is None:
             command = [*self._client("mosquitto_sub"), "-v", "-t", "#", "-q", "1", "-c", "-i", "witness"]
             self._subscriber = subprocess.Popen(command, stdout=subprocess.PIPE)
-            _collect(self._subscriber.stdout, self._lines)
+            collect_lines(self._subscriber.stdout, self._lines)
             subprocess.run([*self._client("mosquitto_pub"), "-t", "ready", "-m", "yes", "-r"], check=True)
             wait_for(lambda: self.received("ready"))
 
@@ -174,13 +185,40 @@ class Broker:
     def received(self, topic):
         return [line.partition(" ")[2] for line in list(self._lines) if line.startswith(f"{topic} ")]
 
-    def events(self):
-        return {event["id"]: event for event in map(json.loads, self.received("twinear/shed/event"))}
+    def events(self, name="shed"):
+        return {event["id"]: event for event in map(json.loads, self.received(f"twinear/{name}/event"))}
+
+    def reload(self):
+        self._daemon.send_signal(signal.SIGHUP)
 
     def close(self):
         for process in filter(None, (self._subscriber, self._daemon)):
             process.kill()
             process.wait()
+
+
+class OldBroker(socketserver.ThreadingTCPServer):
+    """Refuses MQTT 5 as a 3.1.1 broker must, and passes everything else on to a real one."""
+
+    daemon_threads = True
+
+    def __init__(self, real_port):
+        super().__init__(("127.0.0.1", 0), None)
+        self.port, self._real_port, self.refusals = self.server_address[1], real_port, 0
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def finish_request(self, client, address):
+        if b"MQTT\x05" in (hello := client.recv(999)):
+            self.refusals += 1
+            return client.sendall(b"\x20\x02\x00\x01")
+        with socket.create_connection(("127.0.0.1", self._real_port)) as real, suppress(OSError):
+            real.sendall(hello)
+            while data := (sender := select.select([client, real], [], [])[0][0]).recv(9999):
+                (real if sender is client else client).sendall(data)
+
+    def close(self):
+        self.shutdown()
+        self.server_close()
 
 
 class StreamServer(socketserver.ThreadingTCPServer):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import asdict
 from importlib.resources import files
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,9 +21,21 @@ from twinear.diagnostics.doctor import check_settings
 from twinear.events.thresholds import CANDIDATES, Trial, choose_thresholds, poisson_upper_bound
 from twinear.learn.dataset import read_dataset
 from twinear.model.file import find_model
-from twinear.monitor.settings import Settings, load_settings
+from twinear.monitor.settings import InputSettings, Settings, load_settings
 
 EXAMPLE = files("twinear_firmware") / "monitor.toml"
+MISTYPED_ADDRESSES = [
+    "rtsp:/ann:777777@camera",
+    "rtsp//camera/777777",
+    "RTSP:camera:777777",
+    "rstp:/camera/777777",
+    "rtsp;//camera/777777",
+    "camera:554/777777/live",
+    "camera.local/777777",
+    "camera/user=ann_password=777777",
+    "camera?pwd=777777",
+    "777777@camera/live",
+]
 
 
 @pytest.fixture
@@ -51,16 +64,40 @@ def test_the_example_settings_are_the_defaults_and_every_commented_key_is_valid(
         ('[mqtt]\nname = "a/#"', "Use letters"),
         ('[mqtt]\nca_file = "ca.pem"', "Add tls = true"),
         ('[mqtt]\nhost = "127.0.0.1"\ntls = true\nca_file = "absent.pem"', "Cannot load mqtt.ca_file"),
+        ('model = "rtsp://ann:777777@camera"', "model holds a URL"),
+        ('events = "rtsp://ann:777777@cam"', "events holds a URL"),
+        ('[input]\nrate = "rtsp://a:777777@b"', "input.rate holds a URL"),
+        ('[mqtt]\nname = "ann 777777"', "Use letters"),
+        ('[mqtt]\nusername = ["ann", "777777"]', "in quotes"),
+        *((f"[input]\nsource = '{address}'", "Begin it with rtsp://") for address in MISTYPED_ADDRESSES),
         ('[input]\nsource = "ftp://ann:777777@camera"', "Begin it with rtsp://"),
         ('[input]\nsource = "ann:777777@camera/live"', "Begin it with rtsp://"),
     ],
 )
-def test_bad_settings_get_one_line_without_the_password(tmp_path, cli, monkeypatch, text, complaint):
-    monkeypatch.setattr("signal.signal", lambda *_: None)
+def test_bad_settings_get_one_line_without_the_password(tmp_path, cli, text, complaint):
     (tmp_path / "bad.toml").write_text(text)
     result = cli("listen", "--config", tmp_path / "bad.toml")
     assert result.exit_code == 1 and result.stderr.count("\n") == 1
     assert complaint in result.stderr and "777777" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["hw:1,0", "plughw:CARD=Device,DEV=0", "USB Device 0x46d:0x825: Audio (hw:1,0)", "USB 2.0 Mic/Line", "pulse"],
+)
+def test_a_microphones_name_is_not_taken_for_an_address(name):
+    assert InputSettings(name).is_microphone
+
+
+def test_a_url_without_input_is_not_repeated(cli):
+    result = cli("listen", "rtsp://ann:777777@127.0.0.1/live")
+    assert result.exit_code == 2 and "--input" in result.stderr and "777777" not in result.stderr
+
+
+def test_on_windows_the_monitor_says_that_it_cannot_run(cli, monkeypatch):
+    monkeypatch.setattr("twinear.cli.listen.sys", SimpleNamespace(platform="win32"))
+    result = cli("listen")
+    assert result.exit_code == 1 and result.stderr.count("\n") == 1 and "Windows" in result.stderr
 
 
 TABLES = {name: table for name, table in asdict(Settings()).items() if isinstance(table, dict)}

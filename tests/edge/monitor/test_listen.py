@@ -95,12 +95,7 @@ def test_a_kill_amid_writes_loses_no_event_that_was_printed(listen, logged, tmp_
     printed = []
     for count in (3, 8, 14):
         listener = listen("--input", "-")
-
-        def flood(listener=listener):
-            with suppress(OSError, ValueError):
-                listener.feed(bursts(400))
-
-        threading.Thread(target=flood, daemon=True).start()
+        listener.feed_in_background(bursts(400))
         listener.until_count("event", count)
         deadline = time.monotonic() + 2
         while not (tmp_path / "events.db-journal").exists() and time.monotonic() < deadline:

@@ -1,13 +1,23 @@
 import json
 import re
 import subprocess
+from contextlib import closing
 
 import numpy as np
 import pytest
 
-from tests.edge.monitor.rig import RATE, RECOVERY_SECONDS, bursts, free_port, need, noise
+from tests.edge.monitor.rig import RATE, RECOVERY_SECONDS, OldBroker, bursts, free_port, need, noise
 from twinear.monitor.outputs.home_assistant import class_key, discovery
 from twinear.monitor.settings import MqttSettings
+
+STRICT_TLS = """
+import ssl
+def strict(*arguments, usual=ssl.create_default_context, **options):
+    context = usual(*arguments, **options)
+    context.verify_flags |= ssl.VERIFY_X509_STRICT
+    return context
+ssl.create_default_context = strict
+"""
 
 
 def by_id(events):
@@ -30,7 +40,7 @@ def test_events_state_and_discovery_reach_the_broker(listen, broker):
     assert len({component["unique_id"] for component in components}) == len(components)
     for component in components:
         assert component["platform"] in ("event", "sensor", "binary_sensor")
-        for part in (component, *component["availability"]):
+        for part in (component, *component.get("availability", ())):
             payloads = broker.received(part.get("state_topic") or part["topic"])
             assert payloads, part
             for key in re.findall(r"value_json\.(\w+)", part.get("value_template", "")):
@@ -81,7 +91,10 @@ def test_a_backlog_too_large_for_memory_comes_from_the_log(listen, broker):
     broker.start()
     broker.stop()
     listener = listen(
-        "--input", "-", config=broker.settings, prelude="import twinear.monitor.outputs.mqtt as m; m.MOST_HELD = 4"
+        "--input",
+        "-",
+        config=broker.settings,
+        prelude="import twinear.monitor.outputs.mqtt_events as m; m.MOST_HELD = 4",
     )
     listener.feed(bursts(31))
     listener.feed(np.zeros(2 * RATE))
@@ -91,6 +104,99 @@ def test_a_backlog_too_large_for_memory_comes_from_the_log(listen, broker):
     assert listener.end_input() == 0
     listener.until(lambda: broker.received("twinear/shed/availability")[-1] == "offline")
     assert sorted(broker.received("twinear/shed/event")) == sorted(map(json.dumps, events))
+
+
+def test_events_that_the_acl_denies_stay_unsent_until_it_allows_them(listen, broker, tmp_path):
+    acl = tmp_path / "acl"
+    acl.write_text("topic read #\ntopic write ready\ntopic write twinear/shed/availability\n")
+    broker.start(f"acl_file {acl}")
+    first = listen("--input", "-", config=broker.settings)
+    first.feed(bursts(3))
+    first.until(lambda: "mqtt events" in first.health["faults"])
+    assert first.end_input() == 0 and "Not authorized" in first.said("mqtt events")[0]
+
+    second = listen("--input", "-", config=broker.settings)
+    second.until(lambda: second.said("mqtt events"))
+    acl.write_text("topic readwrite #\n")
+    broker.reload()
+    second.until(lambda: broker.events() == by_id(first.records("event")))
+    second.until(lambda: "mqtt events" not in second.health["faults"])
+    assert len(broker.received("twinear/shed/event")) == 3
+
+
+def test_other_topics_that_the_acl_denies_do_not_stop_the_events(listen, broker, tmp_path):
+    (tmp_path / "acl").write_text("topic readwrite ready\ntopic readwrite twinear/shed/event\n")
+    broker.start(f"acl_file {tmp_path / 'acl'}")
+    listener = listen("--input", "-", "--no-log", config=broker.settings)
+    listener.feed(bursts(3))
+    listener.until(broker.events)
+    assert listener.end_input() == 0
+    listener.until(lambda: broker.events() == by_id(listener.records("event")))
+
+
+def test_unsent_events_follow_a_rename_but_not_while_their_monitor_runs(listen, broker):
+    broker.start()
+    old = listen("--input", "-", config=f'[mqtt]\nhost = "127.0.0.1"\nport = {free_port()}\nname = "hut"')
+    old.feed(bursts(3))
+    old.until_count("event", 2)
+
+    def run_shed(times):
+        listener = listen("--input", "-", config=broker.settings)
+        listener.feed(bytes(8000))
+        assert listener.end_input() == 0
+        listener.until(lambda: broker.received("twinear/shed/availability").count("offline") == times)
+
+    run_shed(1)
+    assert not broker.events()
+    assert old.end_input() == 0
+    run_shed(2)
+    run_shed(3)
+    sent = list(map(json.loads, broker.received("twinear/shed/event")))
+    assert sent == [event | {"recorded_as": "hut"} for event in old.records("event")] and len(sent) == 3
+
+
+def test_a_broker_from_before_mqtt_5_still_gets_the_events(listen, broker):
+    broker.start()
+    with closing(OldBroker(broker.port)) as old:
+        listener = listen("--input", "-", config=broker.settings.replace(str(broker.port), str(old.port)))
+        listener.feed(bursts(2))
+        listener.until(broker.events)
+        assert listener.end_input() == 0 and old.refusals == 1 and not listener.said("mqtt")
+        listener.until(lambda: broker.events() == by_id(listener.records("event")))
+
+
+def test_a_removed_class_is_withdrawn_and_the_last_runs_level_with_it(listen, broker):
+    broker.start()
+    for run, more in enumerate([("--class", "dog_bark"), ()], 1):
+        listener = listen("--input", "-", *more, config=broker.settings)
+        listener.until(lambda run=run: len(broker.received("homeassistant/device/twinear_shed/config")) == run)
+        listener.feed(bytes(2 * RATE * 2))
+        assert listener.end_input() == 0
+        listener.until(lambda run=run: broker.received("twinear/shed/availability").count("offline") == run)
+    before, after = (
+        json.loads(each)["components"] for each in broker.received("homeassistant/device/twinear_shed/config")
+    )
+    assert before["class_dog_bark"]["state_topic"] and after["class_dog_bark"] == {"platform": "binary_sensor"}
+    assert after["class_siren"] == before["class_siren"]
+    assert broker.received("twinear/shed/class/dog_bark") == ["OFF", "(null)"]
+    assert broker.received("twinear/shed/level_dba") == ["None", "-120.0"] * 2
+
+
+def test_an_authority_with_no_key_usage_is_trusted_under_the_strict_defaults_of_python_3_13(listen, broker, tmp_path):
+    def openssl(arguments):
+        subprocess.run([need("openssl"), *arguments.split()], cwd=tmp_path, check=True, capture_output=True)
+
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    openssl(f"req -new -x509 -extensions v3_ca {key} -subj /CN=authority -keyout ca.key -out ca.crt")
+    openssl(f"req -new {key} -subj /CN=localhost -keyout server.key -out server.csr")
+    openssl("x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -out server.crt")
+    port = free_port()
+    files = f"certfile {tmp_path}/server.crt\nkeyfile {tmp_path}/server.key"
+    broker.start(f"listener {port} 127.0.0.1\nallow_anonymous true\n{files}")
+    config = f'[mqtt]\nhost = "localhost"\nport = {port}\nname = "shed"\ntls = true\nca_file = "ca.crt"'
+    listener = listen("--input", "-", config=config, prelude=STRICT_TLS)
+    listener.until(lambda: broker.received("twinear/shed/availability") or listener.said("mqtt"))
+    assert not listener.said("mqtt")
 
 
 def test_tls_and_a_password(listen, broker, tmp_path):

@@ -39,10 +39,11 @@ def event(number, label="siren", when="2026-01-01T00:00+00:00"):
     )
 
 
-def write(path, records, faults=None, **settings):
-    with closing(EventLog(LogSettings(path=str(path), **settings), faults or Faults())) as log:
-        for record in records:
-            log.send(record)
+def write(path, records, faults=None, mqtt_name=None, **settings):
+    log = EventLog(LogSettings(path=str(path), **settings), faults or Faults(), mqtt_name)
+    for record in records:
+        log.send(record)
+    return log.close()
 
 
 def level(minute):
@@ -77,12 +78,13 @@ def test_levels_wait_for_the_next_write(path, logged):
     "spoil, complaint",
     [
         ("PRAGMA user_version = 99", "version 99.*Upgrade"),
-        ("PRAGMA application_id = 0", "not a twinear"),
+        ("CREATE TABLE notes (text)", "not a twinear"),
         ("", "not a twinear"),
     ],
 )
 def test_a_newer_or_foreign_file_is_refused_and_left_alone(cli, path, spoil, complaint):
-    write(path, [event(1)])
+    if spoil.startswith("PRAGMA"):
+        write(path, [event(1)])
     with closing(sqlite3.connect(path)) as connection:
         connection.execute(spoil)
     if not spoil:
@@ -119,6 +121,50 @@ def test_a_damaged_log_is_set_aside(path, logged):
     write(path, [event(2)], faults := Faults())
     assert [record["id"] for record in logged()] == ["2"] and "damaged" in faults.current()["log file"]
     assert next(path.parent.glob("*.damaged-*")).read_bytes() == damaged
+
+
+HEADER_DAMAGE = [
+    *((offset, b"\xff") for offset in (0, 16, 18, 19, 20, 21, 28, 31, 32, 39, 47, 52, 59, 60, 63, 68, 100, 104)),
+    *((0, fill * size) for fill in (b"\0", b"\xff", b"\xa7") for size in (16, 100, 512, 4096, 20480)),
+    (60, bytes(4)),
+]
+
+
+@pytest.mark.parametrize("offset, damage", HEADER_DAMAGE, ids=lambda each: str(each)[:9])
+def test_no_damage_to_the_header_keeps_the_monitor_from_logging(path, logged, offset, damage):
+    write(path, [event(1)])
+    with path.open("rb+") as file:
+        file.seek(offset)
+        file.write(damage)
+    damaged = path.read_bytes()
+    assert write(path, [event(2)]) is None
+    ids = [record["id"] for record in logged()]
+    assert ids == ["1", "2"] or (ids == ["2"] and next(path.parent.glob("*.damaged-*")).read_bytes() == damaged)
+
+
+def test_whatever_is_at_the_default_path_is_set_aside():
+    path = LogSettings().file
+    path.parent.mkdir(parents=True)
+    path.write_bytes(b"SQLi")
+    EventLog(LogSettings(), Faults()).close()
+    assert list(database.read_events(path)) == [] and next(path.parent.glob("*.damaged-*")).read_bytes() == b"SQLi"
+
+
+def test_a_commit_syncs_the_folder_too(path):
+    with database.connect(path, create=True) as connection:
+        assert connection.execute("PRAGMA synchronous").fetchone() == (3,)  # EXTRA
+
+
+def test_unsent_events_are_the_last_to_make_room_and_their_loss_is_announced(path, logged):
+    write(path, [event(number, "x" * 900) for number in range(20)], mqtt_name="shed")
+    write(path, [event(number, "x" * 900) for number in range(20, 120)])
+    assert write(path, map(level, range(3000)), mqtt_name="shed", max_mb=0.1) is None
+    assert [int(record["id"]) for record in logged()[:20]] == list(range(20)) and path.stat().st_size <= 100_000
+
+    more = [event(number, "x" * 900) for number in range(120, 220)]
+    loss = write(path, more, faults := Faults(), "shed", max_mb=0.1)
+    gone = f"{120 - len(logged())} events left the full log"
+    assert gone in loss.cause and gone in faults.current()["log size"]
 
 
 def test_a_log_that_can_never_be_written_is_an_error_at_start(path):

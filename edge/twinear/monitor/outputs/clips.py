@@ -1,6 +1,9 @@
 """The audio around each event, saved on request and within a cap."""
 
+import math
+import os
 import re
+import shutil
 import wave
 from collections import deque
 from collections.abc import Iterable
@@ -10,11 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from twinear.common.files import atomic_path
+from twinear.errors import TwinearError
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import EventRecord, Record
+from twinear.monitor.messages import EventRecord, Loss, Record, counted
 from twinear.monitor.outputs.home_assistant import class_key
 from twinear.monitor.outputs.worker import Worker
-from twinear.monitor.settings import ClipSettings
+from twinear.monitor.settings import LogSettings, Settings
 from twinear.monitor.sources.capture import Block
 from twinear.monitor.sources.source import SAMPLE_BYTES
 
@@ -22,13 +26,15 @@ _MARGIN_SECONDS = 1  # before and after the sound
 _LATE_SECONDS = 4  # an event is announced after it began
 _OWN_NAME = re.compile(r"(\.partial-\d+-)?\d{8}T\d{6}Z_.*_[\da-f]{12}-\d+\.wav")  # no other file is ever deleted
 _WAV_HEADER_BYTES = 44
+_JOURNAL_BYTES = 1e6  # what the log needs beyond its own size during a write
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Clip:
     name: str
     parts: list[np.ndarray]
     sample_rate: int
+    is_done: bool = False
 
 
 def write_wav(path: Path, parts: list[np.ndarray], sample_rate: int) -> None:
@@ -39,14 +45,32 @@ def write_wav(path: Path, parts: list[np.ndarray], sample_rate: int) -> None:
             wav.writeframesraw(part.tobytes())
 
 
+def wav_bytes(parts: list[np.ndarray]) -> int:
+    return _WAV_HEADER_BYTES + sum(part.nbytes for part in parts)
+
+
+def clip_span(start: float, end: float, max_seconds: float) -> tuple[float, float]:
+    """Where the clip of an event begins and ends, in seconds into the audio."""
+    begin = start - min(_MARGIN_SECONDS, max_seconds / 4)
+    return begin, min(begin + max_seconds, end + _MARGIN_SECONDS)
+
+
+def spare_bytes(folder: Path, log: LogSettings) -> float:
+    """The free space that clips may take. They leave room for a whole log, but at most a quarter of its disk."""
+    place, log_place = (next(filter(os.path.exists, (path, *path.absolute().parents))) for path in (folder, log.file))
+    disk = shutil.disk_usage(place)
+    if log.enabled and place.stat().st_dev == log_place.stat().st_dev:
+        return disk.free - min(log.max_mb * 1e6 + _JOURNAL_BYTES, disk.total / 4)
+    return disk.free
+
+
 class ClipSaver:
-    def __init__(self, settings: ClipSettings, min_event_seconds: float, faults: Faults) -> None:
-        self._folder, self._max_bytes, self._max_seconds = (
-            Path(settings.folder),
-            settings.max_mb * 1e6,
-            settings.max_seconds,
-        )
-        self._kept_seconds = max(settings.max_seconds, min_event_seconds + _LATE_SECONDS) + 1
+    def __init__(self, settings: Settings, faults: Faults) -> None:
+        self._folder, self._log = Path(settings.clips.folder), settings.log
+        self._max_bytes, self._max_seconds = settings.clips.max_mb * 1e6, settings.clips.max_seconds
+        self._kept_seconds = max(self._max_seconds, settings.events.min_seconds + _LATE_SECONDS) + 1
+        self._freed_bytes = 0  # by deleting clips, since the last one was saved
+        self._too_large = 0
         self._faults = faults
         self._blocks: deque[Block] = deque()
         self._wanted: dict[str, tuple[str, float, float]] = {}  # by event id: the file's name, from and until
@@ -67,20 +91,22 @@ class ClipSaver:
             return
         if record.type == "start":
             time = re.sub("[-:]", "", record.time[:19])
-            begin = record.start - min(_MARGIN_SECONDS, self._max_seconds / 4)
             name = f"{time}Z_{class_key(record.label)}_{record.id}.wav"
-            self._wanted[record.id] = name, begin, begin + self._max_seconds
+            self._wanted[record.id] = name, *clip_span(record.start, math.inf, self._max_seconds)
         elif record.id in self._wanted:
-            name, begin, until = self._wanted[record.id]
-            self._wanted[record.id] = name, begin, min(until, record.end + _MARGIN_SECONDS)
+            name = self._wanted[record.id][0]
+            self._wanted[record.id] = name, *clip_span(record.start, record.end, self._max_seconds)
 
     def flush(self) -> None:
         self._cut(list(self._wanted))
         self._blocks.clear()
 
-    def close(self) -> None:
+    def close(self) -> Loss | None:
         self.flush()
-        self._worker.close(timeout=5)
+        waiting = sum(not clip.is_done for clip in self._worker.close(timeout=5))
+        if not (count := waiting + self._worker.left_out + self._too_large):
+            return None
+        return Loss(f"{counted(count, 'clip')} could not be saved", "Check free space, clips.folder and clips.max_mb")
 
     def _cut(self, event_ids: Iterable[str]) -> None:
         for event_id in event_ids:
@@ -96,15 +122,27 @@ class ClipSaver:
 
     def _save(self, clips: list[_Clip]) -> None:
         for clip in clips:
-            if clip.name in self._sizes:  # saved before a later one failed
+            if clip.is_done:  # before a later one failed
                 continue
-            size = _WAV_HEADER_BYTES + sum(part.nbytes for part in clip.parts)
-            if size > self._max_bytes:
+            if (size := wav_bytes(clip.parts)) > self._max_bytes:
+                self._too_large += 1
                 self._faults.report("clip size", "A clip is over clips.max_mb. Raise that.", lasts_seconds=600)
-                continue
-            while sum(self._sizes.values()) + size > self._max_bytes:
-                oldest = next(iter(self._sizes))
-                (self._folder / oldest).unlink(missing_ok=True)
-                del self._sizes[oldest]
-            write_wav(self._folder / clip.name, clip.parts, clip.sample_rate)
-            self._sizes[clip.name] = size
+            else:
+                self._make_room(size)
+                write_wav(self._folder / clip.name, clip.parts, clip.sample_rate)
+                self._sizes[clip.name], self._freed_bytes = size, 0
+            clip.is_done = True
+
+    def _make_room(self, size: int) -> None:
+        """On a nearly full disk a clip only takes the place of older ones, and never deletes more."""
+        used = sum(self._sizes.values())
+        needed = used + size - self._max_bytes
+        if (spare := spare_bytes(self._folder, self._log)) < size:
+            needed = max(needed, min(size - spare, size - self._freed_bytes))
+        if needed > used:
+            raise TwinearError(f"The disk of {self._folder} is too full for clips", "Free some space")
+        while needed > 0:
+            oldest = next(iter(self._sizes))
+            (self._folder / oldest).unlink(missing_ok=True)
+            freed = self._sizes.pop(oldest)
+            needed, self._freed_bytes = needed - freed, self._freed_bytes + freed

@@ -1,7 +1,8 @@
 """The event log's SQLite file: its format, and the queries on it."""
 
+import glob
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
@@ -14,6 +15,9 @@ from twinear.monitor.messages import EVENT_KEYS, LEVEL_KEYS, EventRecord, LevelR
 APPLICATION_ID = 0x54774561
 _COLUMNS = {"events": EVENT_KEYS, "levels": LEVEL_KEYS}
 _PAGE_ROWS = 5000
+_PAGE_BYTES = 4096
+_HIGHEST_PLAUSIBLE_VERSION = 200
+_SIGNS_OF_DAMAGE = ("unsupported file format", "no such table", "no such column", "has no column")
 # Version 1, which never changes. A new log begins as this and is migrated like any other.
 _SCHEMA = f"""
 PRAGMA auto_vacuum = FULL;
@@ -48,7 +52,11 @@ class LogUnavailable(TwinearError):
 
 
 class LogDamaged(TwinearError):
-    pass
+    """An event log that cannot be used."""
+
+
+class NotALog(TwinearError):
+    """A file with no sign of ever having been an event log."""
 
 
 @contextmanager
@@ -67,6 +75,8 @@ def connect(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]
         uri = f"{path.absolute().as_uri()}?mode={'rwc' if create else 'rw'}"
         with closing(sqlite3.connect(uri, timeout=2, uri=True)) as database:
             database.execute("PRAGMA cache_size = -256")
+            # A commit deletes the journal. Unless its folder is synced too, a power cut can bring it back.
+            database.execute("PRAGMA synchronous = EXTRA")
             if create and _number(database, "SELECT count(*) FROM sqlite_master") == 0:
                 database.executescript(_SCHEMA)
             if not _is_older(database, path):
@@ -77,21 +87,41 @@ def connect(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]
                 with closing(sqlite3.connect("")) as copy:  # a temporary file
                     database.backup(copy)
                     yield _migrated(copy)
-    except (sqlite3.OperationalError, OSError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise LogUnavailable(f"Cannot use {path}: {cause}", "Check free space and permissions") from error
-    except sqlite3.DatabaseError as error:
-        with path.open("rb") as file:
-            if file.read(72)[68:] != APPLICATION_ID.to_bytes(4, "big"):
-                raise _foreign(path) from error
-        raise LogDamaged(f"{path} is damaged", "Rescue its rows with sqlite3's .recover") from error
+    except OSError as error:
+        raise LogUnavailable(f"Cannot use {path}: {error.strerror}", "Check free space and permissions") from error
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        if isinstance(error, sqlite3.OperationalError) and not _means_damage(error, path):
+            remedy = "Close the program that holds it" if "locked" in str(error) else "Check free space and permissions"
+            raise LogUnavailable(f"Cannot use {path}: {error}", remedy) from error
+        raise _unusable(path) from error
+
+
+def _means_damage(error: sqlite3.OperationalError, path: Path) -> bool:
+    if "readonly" in str(error):  # also what SQLite says of a header whose byte 18 names no format that it writes
+        return _first_page(path)[18:19] > b"\x02"
+    return any(words in str(error) for words in _SIGNS_OF_DAMAGE)
+
+
+def _first_page(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_PAGE_BYTES)
+
+
+def _unusable(path: Path) -> TwinearError:
+    """Tells a damaged log from another file. A memory card loses whole pages, and all our marks are in the first."""
+    page = _first_page(path)
+    is_marked = page[68:72] == APPLICATION_ID.to_bytes(4, "big") or b"unsent_for" in page
+    has_whole_pages = path.suffix.lower() in (".db", ".sqlite", ".sqlite3") and path.stat().st_size % _PAGE_BYTES == 0
+    if is_marked or (has_whole_pages and not page.startswith(b"SQLite format 3")):
+        return LogDamaged(f"{path} is damaged", "Rescue its rows with sqlite3's .recover")
+    return NotALog(f"{path} is not a twinear event log", "Give another path")
 
 
 def _is_older(database: sqlite3.Connection, path: Path) -> bool:
     """Raises for a file that is newer, or is no event log."""
-    if _number(database, "PRAGMA application_id") != APPLICATION_ID:
-        raise _foreign(path)
     version, current = _number(database, "PRAGMA user_version"), len(MIGRATIONS) + 1
+    if _number(database, "PRAGMA application_id") != APPLICATION_ID or not 1 <= version <= _HIGHEST_PLAUSIBLE_VERSION:
+        raise _unusable(path)
     if version > current:
         cause = f"{path} has format version {version}; this release reads up to {current}"
         raise TwinearError(cause, "Upgrade twinear")
@@ -107,10 +137,6 @@ def _migrated(database: sqlite3.Connection) -> sqlite3.Connection:
                 database.execute(statement)
         database.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
     return database
-
-
-def _foreign(path: Path) -> TwinearError:
-    return TwinearError(f"{path} is not a twinear event log", "Give another path")
 
 
 def _number(database: sqlite3.Connection, query: str) -> int:
@@ -132,25 +158,66 @@ def store(database: sqlite3.Connection, entry: Entry, mqtt_name: str | None) -> 
         database.execute(f"INSERT OR REPLACE INTO events ({_names('events')}, unsent_for) VALUES ({marks})", values)
 
 
-def prune(database: sqlite3.Connection, max_bytes: float) -> None:
-    """Deletes from the table with more rows, in the order of writing, which a jump of the clock cannot upset."""
+def pending_logs(path: Path) -> list[Path]:
+    """The small logs beside this one, with what it could not take when a monitor stopped."""
+    return sorted(path.parent.glob(f"{glob.escape(path.name)}.pending-{'?' * 6}"))
+
+
+def merge(database: sqlite3.Connection, path: Path) -> None:
+    """Adds the rows of a small log, and commits. Doing so twice changes nothing."""
+    with connect(path, create=True) as other:
+        events = other.execute(f"SELECT unsent_for, {_names('events')} FROM events ORDER BY rowid").fetchall()
+        levels = other.execute(f"SELECT {_names('levels')} FROM levels ORDER BY rowid").fetchall()
+    first = min((time for time, *_ in levels), default="~")
+    known = set(database.execute(f"SELECT {_names('levels')} FROM levels WHERE time >= ?", [first]))
+    with database:
+        for mqtt_name, *event in events:
+            store(database, EventRecord(*event), mqtt_name)
+        for level in levels:
+            if level not in known:
+                store(database, LevelRecord(*level), None)
+
+
+def prune(database: sqlite3.Connection, max_bytes: float, *, spare_unsent: bool) -> int:
+    """Deletes from the table with more rows, in the order of writing, which a jump of the clock cannot upset.
+
+    Returns how many of the deleted events were still to be sent. With `spare_unsent`, those go last of all.
+    """
 
     def used_bytes() -> int:
         pages = _number(database, "PRAGMA page_count") - _number(database, "PRAGMA freelist_count")
         return pages * _number(database, "PRAGMA page_size")
 
+    def count(table: str, condition: str) -> int:
+        return _number(database, f"SELECT count(*) FROM {table} WHERE {condition}")
+
+    if used_bytes() <= max_bytes:
+        return 0
+    unsent_rows = "events", "unsent_for IS NOT NULL"
+    unsent_before = count(*unsent_rows)
     while used_bytes() > max_bytes:
-        counts = {table: _number(database, f"SELECT count(*) FROM {table}") for table in _COLUMNS}
-        table = max(counts, key=counts.__getitem__)
-        oldest = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT {counts[table] // 10 + 1}"
+        rows = max(
+            [("events", "unsent_for IS NULL" if spare_unsent else "1"), ("levels", "1")], key=lambda r: count(*r)
+        )
+        table, condition = rows if count(*rows) else unsent_rows
+        oldest = f"SELECT rowid FROM {table} WHERE {condition} ORDER BY rowid LIMIT {count(table, condition) // 10 + 1}"
         if not database.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})").rowcount:
             break
+    return unsent_before - count(*unsent_rows)
 
 
-def unsent(path: Path, mqtt_name: str, after_row: int, limit: int) -> list[tuple[int, EventRecord]]:
-    query = f"SELECT rowid, {_names('events')} FROM events WHERE unsent_for = ? AND rowid > ? ORDER BY rowid LIMIT ?"
+def unsent(path: Path, wanted: Callable[[str], bool], after_row: int, limit: int) -> list[tuple[int, str, EventRecord]]:
+    """The events still to be sent under the `wanted` MQTT names, each with its row and its name."""
     with connect(path) as database:
-        return [(row, EventRecord(*rest)) for row, *rest in database.execute(query, [mqtt_name, after_row, limit])]
+        names = database.execute("SELECT DISTINCT unsent_for FROM events WHERE unsent_for IS NOT NULL").fetchall()
+        query = f"SELECT rowid, unsent_for, {_names('events')} FROM events WHERE unsent_for = ? AND rowid > ?"
+        rows = [
+            row
+            for (name,) in names
+            if wanted(name)
+            for row in database.execute(f"{query} ORDER BY rowid LIMIT ?", [name, after_row, limit])
+        ]
+    return [(row, name, EventRecord(*event)) for row, name, *event in sorted(rows)[:limit]]
 
 
 def read_events(path: Path, since: datetime | None = None, until: datetime | None = None) -> Iterator[EventRecord]:

@@ -1,11 +1,14 @@
 """The monitor's MQTT topics, and the message with which Home Assistant discovers them."""
 
+import json
 import re
 import zlib
 from collections.abc import Iterable
 from typing import Any
 
 from twinear.monitor.settings import MqttSettings
+
+NO_VALUE = "None"  # the payload that makes a sensor unknown
 
 
 def topic(settings: MqttSettings, leaf: str) -> str:
@@ -22,16 +25,16 @@ def discovery(settings: MqttSettings, labels: Iterable[str], *, calibrated: bool
     """The topic and payload of a device discovery message: https://www.home-assistant.io/integrations/mqtt/"""
     device_id, labels = f"twinear_{settings.name}", list(labels)
     online = {"topic": topic(settings, "availability")}
-    listening = {
-        "topic": topic(settings, "health"),
-        "value_template": "{{ 'online' if value_json.status == 'listening' else 'offline' }}",
-    }
+
+    def status_is(status: str) -> dict[str, str]:
+        template = f"{{{{ 'online' if value_json.status == '{status}' else 'offline' }}}}"
+        return {"topic": topic(settings, "health"), "value_template": template}
+
     # A deaf monitor shows its sounds as unavailable, because "clear" may be untrue.
-    sound = {"availability": [online, listening], "availability_mode": "all"}
+    sound = {"availability": [online, status_is("listening")], "availability_mode": "all"}
     health = {"availability": [online], "state_topic": topic(settings, "health"), "entity_category": "diagnostic"}
 
-    def problem(name: str, condition: str) -> dict[str, Any]:
-        template = f"{{{{ 'ON' if {condition} else 'OFF' }}}}"
+    def problem(name: str, template: str) -> dict[str, Any]:
         return health | {
             "platform": "binary_sensor",
             "name": name,
@@ -53,24 +56,25 @@ def discovery(settings: MqttSettings, labels: Iterable[str], *, calibrated: bool
         else {"unit_of_measurement": "dBFS"}
     )
     components: dict[str, dict[str, Any]] = {
+        # Its state is the time of the last sound. Were it ever unavailable, coming back would look like a new one.
         "sound": {
             "platform": "event",
             "name": "Sound",
             "state_topic": topic(settings, "start"),
             "event_types": labels,
-            **sound,
         },
         "level": {
             "platform": "sensor",
             "name": "Level",
-            "state_topic": topic(settings, "level"),
-            "value_template": "{{ value_json.level_dba }}",
+            "state_topic": topic(settings, "level_dba"),
             "state_class": "measurement",
             **unit,
             **sound,
         },
-        "deaf": problem("Deaf", "value_json.status == 'deaf'"),
-        "fault": problem("Fault", "value_json.faults")
+        # A deaf monitor stays deaf while the watchdog restarts it, so that an alert does not fire again each time.
+        "deaf": problem("Deaf", "{{ {'deaf': 'ON', 'listening': 'OFF'}.get(value_json.status, '') }}")
+        | {"availability": [online, status_is("deaf")], "availability_mode": "any"},
+        "fault": problem("Fault", "{{ 'ON' if value_json.faults else 'OFF' }}")
         | {
             "json_attributes_topic": topic(settings, "health"),
             "json_attributes_template": "{{ value_json.faults | tojson }}",
@@ -92,3 +96,12 @@ def discovery(settings: MqttSettings, labels: Iterable[str], *, calibrated: bool
         "origin": {"name": "twinear"},
         "components": {key: fields | {"unique_id": f"{device_id}_{key}"} for key, fields in components.items()},
     }
+
+
+def with_removals(message: dict[str, Any], earlier: bytes) -> dict[str, Any]:
+    """Adds the order to remove each entity that only the `earlier` message has: its platform with nothing else."""
+    try:
+        removals = {key: {"platform": str(each["platform"])} for key, each in json.loads(earlier)["components"].items()}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):  # none, or not ours
+        return message
+    return message | {"components": removals | message["components"]}

@@ -1,29 +1,28 @@
 """Events, state and health to an MQTT broker.
 
-A finished event is sent with QoS 1 and stays marked in the log until the broker confirms it. Everything else is only
-true for now: it is sent while there is a connection, and the latest state again on each new one.
+Finished events go through `EventSender`. Everything else is only true for now: it is sent while there is a connection,
+and the latest state again on each new one.
 """
 
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Thread
 
+from paho.mqtt.client import MQTTMessage
+
 from twinear.common.formatting import json_line
-from twinear.errors import TwinearError
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import EventRecord, Record, as_json, json_fields
-from twinear.monitor.outputs import database
+from twinear.monitor.messages import EventRecord, LevelRecord, Loss, Record, as_json, json_fields
+from twinear.monitor.outputs.backlog import Backlog
 from twinear.monitor.outputs.broker import make_client
 from twinear.monitor.outputs.event_log import EventLog
-from twinear.monitor.outputs.home_assistant import class_key, discovery, topic
+from twinear.monitor.outputs.home_assistant import NO_VALUE, class_key, discovery, topic, with_removals
+from twinear.monitor.outputs.mqtt_events import EventSender, Task
 from twinear.monitor.settings import Settings
 
-MOST_HELD = 1000  # in memory; the log holds the rest
-_MOST_IN_FLIGHT = 20
 _CLOSING_SECONDS = 3
 
 
@@ -33,22 +32,26 @@ class MqttOutput:
     def __init__(
         self, settings: Settings, labels: Iterable[str], faults: Faults, log: EventLog | None, id_prefix: str
     ) -> None:
-        self._settings, self._faults, self._log, self._id_prefix = settings.mqtt, faults, log, id_prefix
-        self._tasks: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._held: deque[EventRecord] = deque()
-        self._taken_live: deque[str] = deque(maxlen=2 * MOST_HELD)  # the log learns of their delivery late
-        self._in_flight: dict[int, str] = {}  # event ids by message id; paho sends them again after a reconnect
-        self._backlog_row: int | None = 0 if log else None  # the log may have unsent events past this row
+        self._settings, self._faults = settings.mqtt, faults
+        self._tasks: SimpleQueue[Task] = SimpleQueue()
         self._deadline: float | None = None
-        self._retained: dict[str, str] = {}
-        if settings.mqtt.discovery:
-            where, payload = discovery(settings.mqtt, labels, calibrated=settings.input.calibration_db != 0)
-            self._retained[where] = json_line(payload)
+
+        self._retained = {self._topic("level_dba"): NO_VALUE}  # the last run's may have had another calibration
         self._retained |= {self._topic(f"class/{class_key(label)}"): "OFF" for label in labels}
         self._retained[self._topic("availability")] = "online"
+        calibrated = settings.input.calibration_db != 0
+        self._discovery_topic, self._discovery = discovery(settings.mqtt, labels, calibrated=calibrated)
+        self._earlier_runs: dict[str, bytes] | None = None  # what they left on the broker, by topic
+        self._announced = False
 
-        self._client = make_client(settings.mqtt, faults, lambda: self._tasks.put(self._publish_state))
-        self._client.on_publish = lambda client, data, mid, *_: self._tasks.put(partial(self._confirmed, mid))
+        schedule = self._tasks.put
+        self._client = make_client(settings.mqtt, faults, on_connect=lambda _: schedule(self._connected))
+        self._client.will_set(self._topic("availability"), "offline", qos=1, retain=True)
+        self._client.on_message = lambda client, data, message: schedule(partial(self._note_retained, message))
+        self._client.on_subscribe = lambda *_: schedule(self._unsubscribe)
+        self._client.on_unsubscribe = lambda *_: schedule(self._announce)
+        backlog = Backlog(log, settings.mqtt.name, id_prefix) if log else None
+        self._events = EventSender(settings.mqtt, faults, backlog, schedule)
         self._client.loop_start()
         self._thread = Thread(target=self._run, name="mqtt", daemon=True)
         self._thread.start()
@@ -56,9 +59,10 @@ class MqttOutput:
     def send(self, record: Record) -> None:
         self._tasks.put(partial(self._take, record))
 
-    def close(self) -> None:
+    def close(self) -> Loss | None:
         self._tasks.put(self._begin_closing)
         self._thread.join(_CLOSING_SECONDS + 2)
+        return self._events.close()
 
     def _topic(self, leaf: str) -> str:
         return topic(self._settings, leaf)
@@ -67,8 +71,7 @@ class MqttOutput:
         while not self._is_done():
             with suppress(Empty):
                 self._tasks.get(timeout=2 if self._deadline is None else 0.1)()
-            if self._client.is_connected():
-                self._deliver()
+            self._events.deliver()
         if self._client.is_connected():  # a clean goodbye cancels the will
             with suppress(RuntimeError):
                 self._client.publish(self._topic("availability"), "offline", qos=1, retain=True).wait_for_publish(1)
@@ -80,12 +83,42 @@ class MqttOutput:
     def _is_done(self) -> bool:
         if self._deadline is None:
             return False
-        delivered = self._client.is_connected() and not (self._held or self._in_flight or self._backlog_row is not None)
-        return delivered or "mqtt" in self._faults.current() or time.monotonic() > self._deadline
+        if time.monotonic() > self._deadline:
+            return True
+        if "mqtt" in self._faults.current():
+            return self._events.is_settled or not self._events.is_connected
+        return self._events.is_settled and self._announced
 
-    def _publish_state(self) -> None:
+    def _connected(self) -> None:
+        if self._earlier_runs is None:  # only once, since some brokers hang up on a subscription that they deny
+            # A broker sends what it retains on subscribing, so all of that has come once we have unsubscribed.
+            self._earlier_runs = {}
+            self._client.subscribe([(where, 0) for where in self._own_topics()])
+        else:
+            self._announce()
         for where, payload in self._retained.items():
             self._client.publish(where, payload, retain=True)
+
+    def _own_topics(self) -> list[str]:
+        return [self._topic("class/+"), *([self._discovery_topic] if self._settings.discovery else [])]
+
+    def _unsubscribe(self) -> None:
+        self._client.unsubscribe(self._own_topics())
+
+    def _note_retained(self, message: MQTTMessage) -> None:
+        if message.retain and self._earlier_runs is not None:
+            self._earlier_runs[message.topic] = bytes(message.payload)
+
+    def _announce(self) -> None:
+        """Sends the discovery message, and withdraws the classes that only earlier runs had."""
+        earlier = self._earlier_runs or {}
+        if self._settings.discovery:
+            payload = json_line(with_removals(self._discovery, earlier.get(self._discovery_topic, b"")))
+            self._client.publish(self._discovery_topic, payload, retain=True)
+        for where in earlier.keys() - self._retained.keys() - {self._discovery_topic}:
+            self._client.publish(where, retain=True)
+            del earlier[where]
+        self._announced = True
 
     def _retain(self, leaf: str, payload: str) -> None:
         self._retained[self._topic(leaf)] = payload
@@ -95,48 +128,13 @@ class MqttOutput:
     def _take(self, record: Record) -> None:
         if not isinstance(record, EventRecord):
             self._retain(record.type, as_json(record))
+            if isinstance(record, LevelRecord):
+                self._retain("level_dba", str(record.level_dba))
         elif record.type == "start":
             self._retain(f"class/{class_key(record.label)}", "ON")
             if self._client.is_connected():  # late news of a start would set off automations
-                self._client.publish(
-                    self._topic("start"), json_line({"event_type": record.label, **json_fields(record)})
-                )
+                payload = json_line({"event_type": record.label, **json_fields(record)})
+                self._client.publish(self._topic("start"), payload)
         else:
             self._retain(f"class/{class_key(record.label)}", "OFF")
-            if len(self._held) < MOST_HELD:
-                self._held.append(record)
-                self._taken_live.append(record.id)
-            elif self._log:
-                self._backlog_row = 0
-            else:
-                message = f"Over {MOST_HELD} events wait, and newer ones are lost. Enable the log to keep them."
-                self._faults.report("mqtt backlog", message, lasts_seconds=600)
-
-    def _deliver(self) -> None:
-        if not self._held and not self._in_flight:
-            self._load_backlog()
-        while self._held and len(self._in_flight) < _MOST_IN_FLIGHT:
-            record = self._held.popleft()
-            self._in_flight[self._client.publish(self._topic("event"), as_json(record), qos=1).mid] = record.id
-
-    def _load_backlog(self) -> None:
-        if self._log is None or self._backlog_row is None:
-            return
-        was_behind = self._log.is_behind
-        try:
-            rows = database.unsent(self._log.path, self._settings.name, self._backlog_row, MOST_HELD)
-        except TwinearError:  # the log reports its own trouble
-            return
-        if rows:
-            self._backlog_row = rows[-1][0]
-        elif not was_behind:
-            self._backlog_row = None
-        taken = set(self._taken_live)
-        self._held.extend(record for _, record in rows if record.id not in taken and not self._is_open(record))
-
-    def _is_open(self, record: EventRecord) -> bool:
-        return record.ended_by == "unfinished" and record.id.startswith(self._id_prefix)
-
-    def _confirmed(self, mid: int) -> None:
-        if (event_id := self._in_flight.pop(mid, None)) and self._log:
-            self._log.mark_sent(event_id)
+            self._events.add(record)

@@ -45,7 +45,7 @@ class LiveView:
 
     def close(self) -> None:
         self._out.write(_LEAVE + "".join(describe(record) + "\n" for record in self._events.values()))
-        self._out.worker.close(timeout=2)
+        self._out.close()
         logging.disable(logging.NOTSET)
         for part, message in self._faults.items():
             logging.getLogger(__name__).warning("%s: %s", part, message)
