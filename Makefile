@@ -2,6 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEVICE_VENV ?= .venv-device
+# Home Assistant needs a newer Python than twinear does.
+HA_PYTHON ?= python3.14
+HA_VENV ?= .venv-home-assistant
 # With neither DATA nor RUN, train and convert work on a generated set, inside build/.
 GENERATED := $(if $(value DATA)$(value RUN),,yes)
 RUN ?= $(if $(GENERATED),build/generated-run,runs/latest)
@@ -13,18 +16,25 @@ override DATA := $(value DATA)
 override FILE := $(value FILE)
 export DATA FILE MODEL RECIPE BACKBONE RUN MODEL_OUT
 
-.PHONY: help demo test lint train convert parity bench
+.PHONY: help demo test lint train convert parity home-assistant bench
 help: ## List the targets
-	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  make %-10s %s\n", $$1, $$2}' Makefile
+	@awk -F':.*## ' '/^[a-z-]+:.*## /{printf "  make %-15s %s\n", $$1, $$2}' Makefile
 
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/installed: pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
 	@touch $@
 
-$(DEVICE_VENV)/installed: pyproject.toml constraints.txt
+$(DEVICE_VENV)/installed: pyproject.toml setup.py constraints.txt
 	$(PYTHON) -m venv $(DEVICE_VENV)
 	$(DEVICE_VENV)/bin/python -m pip install --quiet --no-compile -c constraints.txt -e '.[plot]'
+	@touch $@
+
+$(HA_VENV)/installed: tests/home_assistant/requirements.txt
+	@$(HA_PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14, 2))' 2>/dev/null || \
+		{ echo "Home Assistant needs Python 3.14.2 or newer. Name one with HA_PYTHON=..." >&2; exit 1; }
+	$(HA_PYTHON) -m venv $(HA_VENV)
+	$(HA_VENV)/bin/python -m pip install --quiet --no-compile -r $<
 	@touch $@
 
 demo: $(DEVICE_VENV)/installed ## Classify a generated soundscape, or FILE=..., and draw build/demo.png
@@ -51,6 +61,9 @@ convert: $(VENV)/installed $(if $(DATA)$(GENERATED),train) ## Write MODEL_OUT fr
 
 parity: $(VENV)/installed ## Compare emulated ARM boards with the desktop, with optional MODEL= and DATA=
 	$(BIN)/python -m tests.parity
+
+home-assistant: $(VENV)/installed $(HA_VENV)/installed ## Test against a real Home Assistant; needs mosquitto and HA_PYTHON=
+	TWINEAR_NO_SKIPS=1 HOME_ASSISTANT_PYTHON=$(HA_VENV)/bin/python $(BIN)/python -m pytest tests/home_assistant/scenarios.py
 
 bench: $(VENV)/installed ## Measure speed, memory and accuracy beside librosa and YAMNet (docs/benchmarks.md)
 	$(BIN)/python -m benchmarks
