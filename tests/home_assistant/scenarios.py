@@ -91,11 +91,11 @@ def test_each_sound_sets_off_an_automation_once_whatever_restarts(core, monitor)
         listener = monitor()
         listener.feed(bursts(1))
         core.until(lambda run=run: [change["state"] for change in core.changes(SIREN)].count("on") == run)
-        core.until(lambda run=run: len(core.notifications("siren")) >= run)
         listener.kill() if run == 1 else listener.terminate()
         core.until_state(SIREN, "unavailable")
-        assert len(core.notifications("siren")) == run
-    assert "unavailable" not in [change["state"] for change in core.changes(SOUND)]
+        states = [change["state"] for change in core.changes(SOUND)]
+        assert "unavailable" not in states and len(set(states)) == len(states)  # any state trigger fires once
+        core.until(lambda run=run: len(core.notifications("siren")) == run)
     core.stop()
     core.start()
     monitor()

@@ -114,6 +114,7 @@ def test_events_that_the_acl_denies_stay_unsent_until_it_allows_them(listen, bro
     first.feed(bursts(3))
     first.until(lambda: "mqtt events" in first.health["faults"])
     assert first.end_input() == 0 and "Not authorized" in first.said("mqtt events")[0]
+    assert any("wait in the log" in message for message in first.messages)
 
     second = listen("--input", "-", config=broker.settings)
     second.until(lambda: second.said("mqtt events"))

@@ -4,6 +4,7 @@ They go by MQTT 5, the first version in which a broker can refuse a message. The
 because some brokers hang up on a topic that their ACL denies, and any other topic could then stop the events.
 """
 
+import logging
 import time
 from collections import deque
 from collections.abc import Callable
@@ -21,6 +22,8 @@ from twinear.monitor.outputs.backlog import Backlog
 from twinear.monitor.outputs.broker import make_client
 from twinear.monitor.outputs.home_assistant import topic
 from twinear.monitor.settings import MqttSettings
+
+log = logging.getLogger(__name__)
 
 Task = Callable[[], None]
 
@@ -90,8 +93,11 @@ class EventSender:
             self._in_flight[self._client.publish(self._topic, message.payload, qos=1).mid] = message
 
     def close(self) -> Loss | None:
+        was_connected = self.is_connected
         self._client.disconnect()
         waiting = [message.payload for message in (*self._refused, *self._in_flight.values(), *self._held)]
+        if self._backlog and (waiting or (self._has_backlog() and was_connected)):
+            log.warning("Not every event has reached the broker. The rest wait in the log for the next run.")
         if self._backlog or not (count := len(waiting) + self._left_out):
             return None
         cause = f"{counted(count, 'event')} did not reach the broker"
