@@ -62,7 +62,8 @@ def find_device(devices: Sequence[Device], name: str) -> Device:
     partial = [device for device in devices if name.casefold() in device.name.casefold()]
     matches = [device for device in partial if len(device.name) == len(name)] or partial
     if not matches:
-        raise SourceError(f"No free microphone is named {name!r}", suggest(name, (each.name for each in devices)))
+        # The name is not quoted, since it may be a mistyped camera address with its password.
+        raise SourceError("No free microphone has the input's name", suggest(name, (each.name for each in devices)))
     if len(matches) > 1:
         names = ", ".join(repr(device.name) for device in matches)
         raise SourceError(f"Several microphones match {name!r}", f"Choose one of {names}")
