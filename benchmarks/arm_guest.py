@@ -59,7 +59,7 @@ def main(model: str, yamnet: Path, audio: np.ndarray, microphone_rate: int, seco
     windows = [batch for chunk in chunks(rate) for batch in windower.feed(chunk)]
     windower = Windower(classifier.features)
     count("- features", lambda chunk: list(windower.feed(chunk)), chunks(rate), CHUNKS_A_SECOND)
-    for stream, network in zip(classifier.manifest.streams, classifier.networks, strict=True):
+    for stream, network in zip(classifier.manifest.streams, classifier.networks.streams, strict=True):
         count(f"- network {stream.name}", network, windows, 1 / hop)
     count("YAMNet", Yamnet(yamnet, YAMNET_RATE, hop).feed, chunks(YAMNET_RATE), CHUNKS_A_SECOND)
     live = chunks(microphone_rate)

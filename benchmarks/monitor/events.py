@@ -16,7 +16,7 @@ from twinear.events.thresholds import poisson_upper_bound
 from twinear.events.tracker import EventTracker, class_thresholds
 from twinear.learn.dataset import Clip
 from twinear.model.manifest import UNKNOWN
-from twinear.results import Decision, result_fields
+from twinear.results import Decision
 
 THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 PEER = "YAMNet"
@@ -35,9 +35,9 @@ def fitted_peer(clips: list[Clip]) -> Peer:
 def _decisions(classifier: Classifier, peer: Peer, samples: np.ndarray) -> dict[str, list[Decision]]:
     """The peer's windows begin where twinear's do, and borrow their frame levels to place the events."""
     ours = list(decisions_of(classifier, classifier.score_windows(samples, sample_rate=RATE)))
-    columns = [peer.classes.index(label) for label in (*classifier.classes, UNKNOWN)]
+    columns = [peer.classes.index(label) for label in classifier.classes]
     theirs = [
-        replace(decision, **result_fields(classifier.classes, scores, 0, 0), end=decision.start + WINDOW / RATE)
+        replace(decision, scores=dict(zip(classifier.classes, scores, strict=True)), end=decision.start + WINDOW / RATE)
         for decision, scores in zip(ours, peer.scores(peer.embeddings(samples))[:, columns].tolist(), strict=False)
     ]
     return {"twinear": ours, PEER: theirs}

@@ -22,7 +22,7 @@ def convert(run: Path, out: Path, card: Path | None) -> None:
     check_output(out, MODEL_FILE)
     given = parse(Card, read_toml(card), str(card)) if card else None
     # Keras takes seconds to load, so the checks above come first.
-    from twinear_convert import conversion
+    from twinear_convert import conversion  # loads TensorFlow, which usage errors should not wait for
     from twinear_train.fit.run import load_run
 
     conversion.convert(load_run(run), out, card=given, report=click.echo)

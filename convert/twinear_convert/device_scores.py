@@ -31,4 +31,4 @@ def device_scores(model: Model, paths: Sequence[Path]) -> dict[str, np.ndarray]:
     files = run(joblib.delayed(listen)(*job) for job in enumerate(paths))
     batches = [batch for file in tqdm(files, "int8", len(paths), leave=False, disable=None) for batch in file]
     logits = WindowLogits(*(np.concatenate(column) for column in zip(*batches, strict=True)))
-    return logits.scores(model.manifest.streams, len(model.manifest.classes))
+    return logits.scores(model.manifest.streams, len(model.manifest.classes), model.manifest.scoring)

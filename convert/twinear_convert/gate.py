@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinear_train.fit.scoring import FUSED, accuracy, answer
+from twinear.model.fusion import answers
+from twinear_train.fit.scoring import FUSED, accuracy
 
 # A small validation set has chance flips, so the two counts allow for a couple of clips.
 MAX_ACCURACY_LOSS, MAX_DISAGREEMENT, SPARE_CLIPS = 0.02, 0.05, 2
@@ -47,7 +48,7 @@ def compare(
         Comparison(
             name,
             len(labels),
-            float(np.mean(answer(float_scores[name]) == answer(int8_scores[name]))),
+            float(np.mean(answers(float_scores[name]) == answers(int8_scores[name]))),
             accuracy(float_scores[name], labels),
             accuracy(int8_scores[name], labels),
             float(np.abs(float_scores[name] - int8_scores[name]).sum(axis=1).mean() / 2),

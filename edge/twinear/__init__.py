@@ -1,23 +1,50 @@
-"""Sound classification with two small networks and Dempster-Shafer fusion.
+"""Tells which sounds happen, when and how loud, with two small networks and Dempster-Shafer fusion.
 
 result = twinear.load("urban").classify("street.wav")
 """
 
+import importlib
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from twinear.errors import AudioError, ModelError, TwinearError
 
 if TYPE_CHECKING:
-    from twinear.classifier import Classifier
+    from twinear.classifier import Classifier, Stream
+    from twinear.results import Decision, Result
 
-__all__ = ["AudioError", "ModelError", "TwinearError", "load"]
+__all__ = ["AudioError", "Classifier", "Decision", "ModelError", "Result", "Stream", "TwinearError", "load"]
+# These load on first use, so that the command line can limit numpy's threads before numpy loads.
+_MODULES = {"Classifier": "classifier", "Stream": "classifier", "Result": "results", "Decision": "results"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def load(model: str | os.PathLike[str] | None = None, *, threads: int = 1) -> "Classifier":
-    """A classifier from a .twinear file or a shipped model's name; by default `urban`."""
-    # Imported here so that the command line can limit numpy's threads before numpy loads.
-    from twinear.classifier import Classifier
+    """Reads and checks a model.
+
+    Args:
+        model: A .twinear file, or the name of a shipped model. By default `urban`.
+        threads: The number of threads for each interpreter.
+
+    Returns:
+        A `Classifier`.
+
+    Raises:
+        ModelError: If the model is missing, damaged or from a newer release.
+
+    Example:
+        classifier = twinear.load("everyday")
+    """
+    from twinear.classifier import Classifier  # see _MODULES
     from twinear.model.file import DEFAULT_MODEL, read_model
 
     return Classifier(read_model(DEFAULT_MODEL if model is None else model), threads)

@@ -1,9 +1,11 @@
-"""The path that files, arrays and live audio share: samples, windows, logits, belief."""
+"""The path that files, arrays and live audio share: samples, features, logits, belief."""
 
+import functools
+import operator
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from threading import Lock
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -17,43 +19,74 @@ from twinear.audio.samples import (
     make_finite,
     to_float,
 )
-from twinear.errors import AudioError, ModelError
-from twinear.features.extraction import Features, Windows
-from twinear.features.windowing import Windower
+from twinear.errors import AudioError
+from twinear.features.extraction import Features
+from twinear.model.dempster import Belief
 from twinear.model.file import Model
-from twinear.model.fusion import ClipTally, Evidence, Fuser
-from twinear.model.interpreter import Network
-from twinear.results import Decision, Result, result_fields
+from twinear.model.fusion import Evidence, Fusion, answers, totals
+from twinear.model.manifest import UNKNOWN
+from twinear.model.networks import open_networks
+from twinear.results import Decision, Result
 
+Audio = str | os.PathLike[str] | npt.ArrayLike
 _BATCH_SAMPLES = 1 << 17  # at the model's rate; a short clip goes through as one batch
 
 
 class Classifier:
-    """Get one from `twinear.load`. Threads may share it, and take turns in the interpreters."""
+    """A loaded model. Get one from `twinear.load`. Threads may share it.
+
+    Attributes:
+        classes: The class names.
+
+    Example:
+        classifier = twinear.load("urban")
+        print(classifier.classify("street.wav").label)
+    """
 
     def __init__(self, model: Model, threads: int = 1) -> None:
         self.manifest = manifest = model.manifest
         self.classes = manifest.classes
         self.features = Features(model.front_end, manifest.groups)
-        self.networks = [
-            Network(model.networks[stream.name], stream.inputs, model.front_end, model.normalisation, threads)
-            for stream in manifest.streams
-        ]
-        if any(network.output_width != manifest.logit_count for network in self.networks):
-            raise ModelError("a network does not fit the model's classes", "Convert the run again")
-        self._fuse = Fuser(manifest.streams, len(self.classes))
-        self._interpreting = Lock()
+        self.networks: Any = open_networks(model, self.features, threads)
+        self.fusion = Fusion(manifest.streams, len(self.classes), manifest.scoring)
+        self._labels = (*self.classes, UNKNOWN)
+        self._thresholds = np.array(list(map(manifest.threshold, self.classes)))
 
-    def classify(self, audio: str | os.PathLike[str] | npt.ArrayLike, *, sample_rate: float | None = None) -> Result:
-        """One answer for a file, or for samples: mono, (frames, channels) or (channels, frames)."""
+    def classify(self, audio: Audio, *, sample_rate: float | None = None) -> Result:
+        """Gives one answer for a whole file or array.
+
+        Args:
+            audio: A file's path, or samples as (frames,), (frames, channels) or (channels, frames).
+            sample_rate: The rate of the samples in Hz. Leave it out for a file.
+
+        Returns:
+            A `Result`, in which loud moments count for more than pauses.
+
+        Raises:
+            AudioError: If the audio cannot be read.
+
+        Example:
+            samples, rate = soundfile.read("street.wav")
+            result = classifier.classify(samples, sample_rate=rate)
+        """
         return self.pool(self.score_windows(audio, sample_rate=sample_rate))
 
     def stream(self, *, sample_rate: float, channels: int | None = None) -> "Stream":
+        """Starts a stream for live audio.
+
+        Args:
+            sample_rate: The rate of the samples in Hz.
+            channels: Their number. It is needed only if the first chunk may have 32 frames or fewer.
+
+        Returns:
+            A `Stream` with its own state.
+
+        Example:
+            stream = classifier.stream(sample_rate=48_000)
+        """
         return Stream(self, sample_rate, channels)
 
-    def score_windows(
-        self, audio: str | os.PathLike[str] | npt.ArrayLike, *, sample_rate: float | None = None
-    ) -> Iterator[Evidence]:
+    def score_windows(self, audio: Audio, *, sample_rate: float | None = None) -> Iterator[Evidence]:
         """The evidence of every window of a file or an array, in batches."""
         if isinstance(audio, str | os.PathLike):
             if sample_rate is not None:
@@ -61,7 +94,7 @@ class Classifier:
             from twinear.audio.decoding import open_audio  # the monitor reads no files, and saves libsndfile's memory
 
             with open_audio(Path(audio)) as recording:
-                yield from self._through(recording.blocks, recording.sample_rate, recording.channels)
+                yield from self._score_blocks(recording.blocks, recording.sample_rate, recording.channels)
             return
         if sample_rate is None:
             raise AudioError("Samples need their rate", "Pass sample_rate in Hz")
@@ -69,66 +102,113 @@ class Classifier:
         if samples.size == 0:
             raise AudioError("There are no samples", "Pass some audio")
         samples = channels_last(samples, None)
-        blocks = map(_clean_copy, _in_blocks(samples))
-        yield from self._through(blocks, sample_rate, samples.shape[1])
+        yield from self._score_blocks(map(_clean_copy, _in_blocks(samples)), sample_rate, samples.shape[1])
 
-    def _through(self, blocks: Iterator[np.ndarray], sample_rate: float, channels: int) -> Iterator[Evidence]:
-        convert = MonoConverter(sample_rate, channels, self.manifest.front_end.sample_rate)
-        windower = Windower(self.features)
-        waiting: list[np.ndarray] = []
+    def _score_blocks(self, blocks: Iterator[np.ndarray], sample_rate: float, channels: int) -> Iterator[Evidence]:
+        scorer = _Scorer(self, sample_rate, channels)
         for block in blocks:
-            if sum(map(len, waiting)) >= _BATCH_SAMPLES:
-                yield from map(self.infer, windower.feed(np.concatenate(waiting)))
-                waiting.clear()
-            waiting.append(convert(block))
-        yield from map(self.infer, windower.finish(np.concatenate([*waiting, convert.finish()])))
+            if scorer.waiting_samples >= _BATCH_SAMPLES:
+                yield from scorer.score()
+            scorer.add(block)
+        yield from scorer.score(last=True)
 
-    def infer(self, windows: Windows) -> Evidence:
-        logits = np.empty((len(windows), len(self.networks), self.manifest.logit_count), np.float32)
-        with self._interpreting:
-            for index, network in enumerate(self.networks):
-                logits[:, index] = network(windows)
-        return self._fuse(windows.first_frames, windows.frame_power, logits)
+    def infer(self, features: Any, state: Any) -> Evidence | None:
+        """The evidence of the windows that a batch of features completes, if any. See `networks.start`."""
+        windows = self.networks(features, state)
+        if not len(windows.logits):
+            return None
+        belief = self.fusion(windows.logits, windows.frame_power)
+        return Evidence(windows.first_frames, windows.frame_power, windows.logits, belief)
 
     def pool(self, evidence: Iterable[Evidence]) -> Result:
-        tally = ClipTally()
-        for batch in evidence:
-            tally.add(batch)
-        belief = tally.belief()
-        fields = result_fields(self.classes, belief.masses.tolist(), float(belief.ignorance), float(belief.conflict))
-        return Result(**fields)
+        """One answer for all these windows."""
+        clip = functools.reduce(operator.add, (totals(batch.belief, batch.frame_power) for batch in evidence))
+        return Result(*next(self._result_fields(self.fusion.of_clips(clip), clip.peaks)))
 
     def decisions(self, evidence: Evidence) -> list[Decision]:
+        """An answer for each of these windows."""
         settings, belief = self.manifest.front_end, evidence.belief
         starts = [frame * settings.hop_samples / settings.sample_rate for frame in evidence.first_frames.tolist()]
-        beliefs = zip(belief.masses.tolist(), belief.ignorance.tolist(), belief.conflict.tolist(), strict=True)
+        results, seconds = self._result_fields(belief, belief.masses[:, :-1]), settings.window_seconds
         return [
-            Decision(
-                **result_fields(self.classes, *window),
-                start=start,
-                end=start + settings.window_seconds,
-                frame_power=power,
-            )
-            for start, power, window in zip(starts, evidence.frame_power, beliefs, strict=True)
+            Decision(*(*fields, start, start + seconds, power))
+            for fields, start, power in zip(results, starts, evidence.frame_power, strict=True)
         ]
+
+    def _result_fields(self, belief: Belief, peaks: np.ndarray) -> Iterator[tuple[Any, ...]]:
+        """The fields of a `Result` for each row of the belief."""
+        columns = answers(belief.masses), belief.masses, belief.ignorance, belief.conflict
+        sure = self.fusion.sure_of(peaks, self._thresholds)
+        for answer, masses, ignorance, conflict, flags in zip(*(c.tolist() for c in (*columns, sure)), strict=True):
+            label, scores = self._labels[answer], dict(zip(self.classes, masses, strict=False))
+            also: tuple[str, ...] = ()
+            if True in flags:
+                others = (name for name, flag in zip(self.classes, flags, strict=True) if flag and name != label)
+                also = tuple(sorted(others, key=scores.__getitem__, reverse=True))
+            yield label, masses[answer], scores, masses[-1], ignorance, conflict, also
+
+
+class _Scorer:
+    """One run of audio, from blocks of (frames, channels) to evidence."""
+
+    def __init__(self, classifier: Classifier, sample_rate: float, channels: int) -> None:
+        self._classifier, model_rate = classifier, classifier.manifest.front_end.sample_rate
+        self._convert, self._rate_ratio = MonoConverter(sample_rate, channels, model_rate), sample_rate / model_rate
+        self._cutter, self._state = classifier.networks.start()
+        self._waiting: list[np.ndarray] = []
+        self.waiting_samples = 0
+
+    @property
+    def frames_wanted(self) -> float:
+        """At the audio's own rate: how many more frames could complete the next batch of features."""
+        return (self._cutter.samples_wanted - self._convert.delay) * self._rate_ratio
+
+    def add(self, block: np.ndarray) -> None:
+        self._waiting.append(self._convert(block))
+        self.waiting_samples += len(self._waiting[-1])
+
+    def score(self, *, last: bool = False) -> Iterator[Evidence]:
+        """Takes all that was added."""
+        pieces = [*self._waiting, self._convert.finish()] if last else self._waiting
+        self._waiting, self.waiting_samples = [], 0
+        mono = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        for features in self._cutter.finish(mono) if last else self._cutter.feed(mono):
+            if evidence := self._classifier.infer(features, self._state):
+                yield evidence
 
 
 class Stream:
-    """Live audio in chunks of any size. The decisions do not depend on where the chunks are cut."""
+    """Live audio in chunks of any size. Get one from `Classifier.stream`, and keep it to one thread.
+
+    The decisions do not depend on where the chunks are cut.
+
+    Example:
+        stream = classifier.stream(sample_rate=16_000)
+        for chunk in chunks:
+            for decision in stream.feed(chunk):
+                print(decision.start, decision.label)
+        last_decisions = stream.finish()
+    """
 
     def __init__(self, classifier: Classifier, sample_rate: float, channels: int | None) -> None:
         check_format(sample_rate, 1 if channels is None else channels)
         self._classifier, self._sample_rate, self._channels = classifier, sample_rate, channels
-        self._restart()
-
-    def _restart(self) -> None:
-        self._windower = Windower(self._classifier.features)
-        self._convert: MonoConverter | None = None
-        self._waiting: list[np.ndarray] = []
+        self._scorer: _Scorer | None = None
+        self._chunks: list[np.ndarray] = []
         self._frames_wanted = 0.0
 
     def feed(self, samples: npt.ArrayLike) -> list[Decision]:
-        """The decisions that these samples complete."""
+        """Takes the next chunk.
+
+        Args:
+            samples: (frames,), (frames, channels) or (channels, frames). They are copied.
+
+        Returns:
+            A `Decision` for each window that the chunk completes, which is often none.
+
+        Raises:
+            AudioError: If the samples cannot be read, or have other channels than before.
+        """
         array = as_samples(samples)
         if array.size == 0:
             return []
@@ -136,37 +216,29 @@ class Stream:
         self._channels = array.shape[1]
         if array.size > BLOCK_SAMPLES:
             return [decision for block in _in_blocks(array) for decision in self.feed(block)]
-        self._waiting.append(to_float(array))
+        self._chunks.append(to_float(array))
         self._frames_wanted -= len(array)
-        if self._frames_wanted > 0:  # most chunks stop here, having cost one copy
-            return []
-        decisions = self._decide(self._windower.feed(self._take_waiting(last=False)))
-        model_rate = self._classifier.manifest.front_end.sample_rate
-        held_back = self._convert.delay if self._convert else 0
-        self._frames_wanted = (self._windower.samples_wanted - held_back) * self._sample_rate / model_rate
-        return decisions
+        return [] if self._frames_wanted > 0 else self._decide(last=False)  # most chunks cost only their copy
 
     def finish(self) -> list[Decision]:
-        """The decisions for the end of the audio. The stream then starts again from time 0."""
-        heard_any = self._waiting or self._convert
-        decisions = self._decide(self._windower.finish(self._take_waiting(last=True))) if heard_any else []
-        self._restart()
+        """Ends the audio. The stream then starts again from time 0.
+
+        Returns:
+            The decisions for the audio that no window has covered yet.
+        """
+        decisions = self._decide(last=True) if self._scorer else []
+        self._scorer, self._frames_wanted = None, 0
         return decisions
 
-    def _take_waiting(self, *, last: bool) -> np.ndarray:
-        channels = self._channels or 1
-        if self._convert is None:
-            model_rate = self._classifier.manifest.front_end.sample_rate
-            self._convert = MonoConverter(self._sample_rate, channels, model_rate)
-        block = np.concatenate(self._waiting) if self._waiting else np.empty((0, channels), np.float32)
-        self._waiting.clear()
-        make_finite(block)
-        mono = self._convert(block)
-        return np.concatenate([mono, self._convert.finish()]) if last else mono
-
-    def _decide(self, batches: Iterable[Windows]) -> list[Decision]:
-        classifier = self._classifier
-        return [decision for windows in batches for decision in classifier.decisions(classifier.infer(windows))]
+    def _decide(self, *, last: bool) -> list[Decision]:
+        scorer = self._scorer = self._scorer or _Scorer(self._classifier, self._sample_rate, self._channels or 1)
+        if self._chunks:
+            block, self._chunks = np.concatenate(self._chunks), []
+            make_finite(block)
+            scorer.add(block)
+        decisions = [decision for batch in scorer.score(last=last) for decision in self._classifier.decisions(batch)]
+        self._frames_wanted = 0 if last else scorer.frames_wanted
+        return decisions
 
 
 def _in_blocks(samples: np.ndarray) -> Iterator[np.ndarray]:

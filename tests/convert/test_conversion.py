@@ -47,7 +47,7 @@ def test_the_papers_model_fuses_by_the_papers_rule(paper_model):
 def test_every_feature_group_keeps_many_int8_steps(paper_model):
     classifier = twinear.load(paper_model)
     windows = next(clip_windows(classifier.features, toy_clip("siren", 100, rate=22050)))
-    (steps,) = classifier.networks[0].quantise(windows)
+    (steps,) = classifier.networks.streams[0].quantise(windows)
     for columns in (slice(0, 60), slice(60, 72), slice(72, 79), slice(79, 85)):
         assert len(np.unique(steps[..., columns])) > 60
 

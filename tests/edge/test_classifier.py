@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +9,7 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import twinear
 from twinear import AudioError
 
 
@@ -133,3 +136,39 @@ def test_threads_can_share_a_classifier(urban, wail):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(classify, sounds)) == list(map(classify, sounds))
+
+
+FORKING = """
+import os, signal, sys, threading, warnings, numpy, twinear
+warnings.simplefilter("ignore", DeprecationWarning)
+classifier, sound = twinear.load(threads=int(sys.argv[1])), numpy.sin(numpy.arange(160000) / 3)
+expected = classifier.classify(sound, sample_rate=16000)
+busy, done = threading.Event(), threading.Event()
+
+def work():
+    while not done.is_set():
+        classifier.classify(sound, sample_rate=16000)
+        busy.set()
+
+threading.Thread(target=work).start()
+busy.wait()
+statuses = []
+while len(statuses) < 12 and not any(statuses):
+    if (child := os.fork()) == 0:
+        signal.alarm(20)
+        sys.exit(classifier.classify(sound, sample_rate=16000) != expected)
+    statuses.append(os.waitpid(child, 0)[1])
+done.set()
+sys.exit(any(statuses))
+"""
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_process_forked_during_classify_can_classify(threads):
+    assert subprocess.run([sys.executable, "-c", FORKING, str(threads)], timeout=120).returncode == 0
+
+
+def test_the_public_names_are_the_types_that_the_api_gives(urban, wail):
+    stream = urban.stream(sample_rate=16000)
+    given = urban, stream, urban.classify(wail(), sample_rate=16000), stream.feed(wail())[0]
+    assert list(map(type, given)) == [twinear.Classifier, twinear.Stream, twinear.Result, twinear.Decision]

@@ -102,7 +102,7 @@ def test_a_fault_that_the_desktops_runtime_shares_is_caught_too(emulation, broke
 
 
 def answering(first_class):
-    result = Result("a" if first_class > 0.5 else "b", 0, {"a": first_class, "b": 1 - first_class}, 0, 0, 0)
+    result = Result("a" if first_class > 0.5 else "b", 0, {"a": first_class, "b": 1 - first_class}, 0, 0, 0, ())
     return Trace(None, None, None, None, result)
 
 

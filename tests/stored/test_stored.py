@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import twinear
+from tests.stored.signals import RATE, signals
 from twinear_train.data.toy_data import CLASSES, toy_clip, write_clips
 
 
@@ -25,6 +26,20 @@ def test_a_model_file_answers_as_it_did(stored, cli):
     assert twinear.load("model.twinear").classes == CLASSES
     assert siren_score("model.twinear") == pytest.approx(0.752, abs=0.01)
     assert cli("verify", "--model", "model.twinear").exit_code == 0
+
+
+@pytest.mark.parametrize("name", signals())
+def test_the_first_shipped_model_answers_as_it_did(stored, name):
+    pinned, urban = json.loads(Path("urban-answers.json").read_text())[name], twinear.load("urban.twinear")
+    result, stream = urban.classify(signals()[name], sample_rate=RATE), urban.stream(sample_rate=RATE)
+    assert (result.label, result.also) == (pinned["label"], ())
+    # Processors round the features differently, which can move an input by one int8 step.
+    beliefs = [*result.scores.values(), result.other, result.ignorance, result.conflict]
+    assert beliefs == pytest.approx(pinned["beliefs"], abs=0.02)
+    decisions = stream.feed(signals()[name]) + stream.finish()
+    for decision, (start, label, confidence, level) in zip(decisions, pinned["windows"], strict=True):
+        assert (decision.start, decision.level_dba) == pytest.approx((start, level), abs=0.01)
+        assert {**decision.scores, "unknown": decision.other}[label] == pytest.approx(confidence, abs=0.05)
 
 
 def test_a_run_converts_to_the_same_answers(stored, cli):

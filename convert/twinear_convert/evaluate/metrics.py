@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass, field
 import numpy as np
 
 from twinear.learn.dataset import Clip
+from twinear.model.fusion import answers
 from twinear.model.manifest import UNKNOWN
 from twinear_train.fit.intervals import Proportion, proportion
 from twinear_train.fit.job import Epoch
-from twinear_train.fit.scoring import AVERAGE, FUSED, answer, best_class
+from twinear_train.fit.scoring import AVERAGE, FUSED, best_class
 
 FORMAT, VERSION = "twinear-evaluation", 1
 _CALIBRATION_BINS = 10
@@ -68,7 +69,7 @@ class Summary:
     same_label: float | None  # share of clips that float and int8 answer alike
     right_answers_lost_to_unknown: Proportion | None
     unfamiliar_answered_unknown: Proportion | None
-    confusion: list[list[int]]  # labels by answers, with `unknown` last
+    confusion: list[list[int]]  # labels by given, with `unknown` last
     calibration: Calibration
     curves: Curves
     mistakes: list[Mistake]
@@ -83,7 +84,7 @@ def summarise(scored: Scored) -> Summary:
     recordings, known = np.array([clip.recording for clip in scored.clips]), labels < len(scored.classes)
     precision = list(scored.scores)[-1]
     fused = scored.scores[precision][FUSED]
-    answers, right = answer(fused), best_class(fused) == labels
+    given, right = answers(fused), best_class(fused) == labels
 
     def share(hits: np.ndarray, among: np.ndarray) -> Proportion | None:
         return proportion(hits[among], recordings[among])
@@ -95,7 +96,7 @@ def summarise(scored: Scored) -> Summary:
         }
 
     confusion = np.zeros((len(names), len(names)), int)
-    np.add.at(confusion, (labels, answers), 1)
+    np.add.at(confusion, (labels, given), 1)
     streams = [values for system, values in scored.scores[precision].items() if system not in (AVERAGE, FUSED)]
     best_stream = max(np.mean((best_class(values) == labels)[known]) for values in streams)
     both = len(scored.scores) == 2
@@ -109,9 +110,9 @@ def summarise(scored: Scored) -> Summary:
         accuracy=accuracies(known),
         per_class={name: accuracies(labels == number) for number, name in enumerate(scored.classes)},
         fusion_gain=float(right[known].mean() - best_stream),
-        same_label=float(np.mean(answer(scored.scores["float"][FUSED]) == answers)) if both else None,
-        right_answers_lost_to_unknown=share(answers != labels, right),
-        unfamiliar_answered_unknown=share(answers == labels, ~known),
+        same_label=float(np.mean(answers(scored.scores["float"][FUSED]) == given)) if both else None,
+        right_answers_lost_to_unknown=share(given != labels, right),
+        unfamiliar_answered_unknown=share(given == labels, ~known),
         confusion=confusion.tolist(),
         calibration=_calibration(fused[known], labels[known]),
         curves=scored.curves,
@@ -121,8 +122,8 @@ def summarise(scored: Scored) -> Summary:
 
 def _calibration(scores: np.ndarray, labels: np.ndarray) -> Calibration:
     """Of the confidence that users see, over the clips that were given a class."""
-    named = answer(scores) < scores.shape[1] - 1
-    confidence, right = scores[named].max(axis=1), (answer(scores) == labels)[named]
+    named = answers(scores) < scores.shape[1] - 1
+    confidence, right = scores[named].max(axis=1), (answers(scores) == labels)[named]
     places = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
     bins = [
         CalibrationBin(float(confidence[inside].mean()), float(right[inside].mean()), int(size))
@@ -134,12 +135,12 @@ def _calibration(scores: np.ndarray, labels: np.ndarray) -> Calibration:
 
 
 def _worst_mistakes(scored: Scored, scores: np.ndarray, names: Sequence[str]) -> list[Mistake]:
-    """The most confident wrong answers, one from each recording, with wrong classes before `unknown`."""
-    answers, confidence = answer(scores), scores.max(axis=1)
+    """The most confident wrong given, one from each recording, with wrong classes before `unknown`."""
+    given, confidence = answers(scores), scores.max(axis=1)
     worst: dict[str, Mistake] = {}
-    for index in np.lexsort((-confidence, answers == len(scored.classes))):
+    for index in np.lexsort((-confidence, given == len(scored.classes))):
         clip = scored.clips[index]
-        if answers[index] != scored.labels[index] and len(worst) < _WORST_MISTAKES:
-            mistake = Mistake(clip.file, clip.label, names[answers[index]], float(confidence[index]))
+        if given[index] != scored.labels[index] and len(worst) < _WORST_MISTAKES:
+            mistake = Mistake(clip.file, clip.label, names[given[index]], float(confidence[index]))
             worst.setdefault(clip.recording, mistake)
     return list(worst.values())

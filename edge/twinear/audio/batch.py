@@ -21,7 +21,7 @@ def each_file(work: Callable[[Path], T], paths: Sequence[Path], jobs: int | None
     if workers < 2 or sys.platform != "linux":
         yield from (_attempt(work, path) for path in paths)
         return
-    import multiprocessing
+    import multiprocessing  # here, since a single file's start-up should not pay for it
     from concurrent.futures import ProcessPoolExecutor
 
     # Forked workers inherit the loaded model, so they start at once and share its memory.

@@ -76,6 +76,8 @@ def _csv_header(classes: Sequence[str]) -> list[str]:
 def _sentence(path: Path, result: Result) -> str:
     text = f"{path}: {result.label} {result.confidence:.0%}"
     nearest, score = max(result.scores.items(), key=lambda item: item[1])
-    if nearest != result.label and score >= 0.1:
+    if nearest != result.label and nearest not in result.also and score >= 0.1:
         text += f" (nearest: {nearest} {score:.0%})"
+    if result.also:
+        text += f", also {', '.join(result.also)}"
     return printable(text)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinear.classifier import Classifier
-from twinear.model.fusion import Fuser
 
 # Rounding differs between CPUs, and the interpreters round int8 products in different ways.
 FEATURE_SPREADS, LOGIT_STEPS, MASS = 0.05, 8, 1e-4
@@ -33,7 +32,7 @@ def feature_difference(ours: np.ndarray, theirs: np.ndarray, spreads: np.ndarray
 
 
 def logit_difference(classifier: Classifier, ours: np.ndarray, theirs: np.ndarray) -> Difference:
-    steps = np.array([[network.output_step] for network in classifier.networks])
+    steps = classifier.networks.logit_steps
     return Difference("logits", round(largest_gap(ours, theirs, steps), 2), LOGIT_STEPS, "int8 steps")
 
 
@@ -41,8 +40,7 @@ def mass_difference(
     classifier: Classifier, logits: np.ndarray, masses: np.ndarray, frame_power: np.ndarray
 ) -> Difference:
     """Fuses the other machine's logits here, so that this stage answers for the fusion alone."""
-    fuse = Fuser(classifier.manifest.streams, len(classifier.classes))
-    ours = fuse(np.arange(len(logits)), frame_power, logits).belief.masses
+    ours = classifier.fusion(logits, frame_power).masses
     return Difference("masses", largest_gap(ours, masses), MASS, "of belief")
 
 

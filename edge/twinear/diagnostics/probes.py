@@ -48,7 +48,7 @@ def probe_outputs(model: Model, threads: int = 1) -> dict[str, np.ndarray]:
     tracer, probes = Tracer(model, threads), signals(model.front_end.settings)
     traces = [tracer.trace(probe.samples, probe.sample_rate) for probe in probes]
     # A window's first, middle and last frames show a fault as well as all of them would, in a few kB.
-    frames = np.linspace(0, model.front_end.settings.window_frames - 1, 3).astype(int)
+    frames = np.linspace(0, traces[0].features.shape[1] - 1, 3).astype(int)
     factor, offset = model.normalisation.affine(traced_groups(model.manifest))
     features = np.stack([trace.features[:, frames] for trace in traces]) * factor + offset
     return {

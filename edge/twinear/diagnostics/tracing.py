@@ -2,12 +2,12 @@
 
 import os
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from twinear.classifier import Classifier
-from twinear.features.extraction import Windows
+from twinear.features.hops import COLUMN_GROUPS
 from twinear.features.settings import Group
 from twinear.model.file import Model
 from twinear.model.fusion import Evidence
@@ -17,7 +17,7 @@ from twinear.results import Result
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    features: np.ndarray  # (windows, window_frames, columns) of `traced_groups`, side by side
+    features: np.ndarray  # (windows or hops, frames, columns) of `traced_groups`, side by side
     frame_power: np.ndarray  # (windows, window_frames)
     logits: np.ndarray  # (windows, streams, logits)
     masses: np.ndarray  # (windows, classes + 1)
@@ -26,19 +26,22 @@ class Trace:
 
 def traced_groups(manifest: Manifest) -> list[Group]:
     """In a fixed order, so that a fault in the streams does not show as one in the features."""
+    if manifest.front_end.causal:
+        return list(COLUMN_GROUPS)
     return [group for group in get_args(Group) if group in manifest.groups]
 
 
 class Tracer(Classifier):
-    """The real classifier, keeping the windows that pass through it."""
+    """The real classifier, keeping the features that pass through it."""
 
     def __init__(self, model: Model, threads: int = 1) -> None:
         super().__init__(model, threads)
         self._seen: list[np.ndarray] = []
 
-    def infer(self, windows: Windows) -> Evidence:
-        self._seen.append(windows.stack(traced_groups(self.manifest)))
-        return super().infer(windows)
+    def infer(self, features: Any, state: Any) -> Evidence | None:
+        causal = self.manifest.front_end.causal
+        self._seen.append(features.columns if causal else features.stack(traced_groups(self.manifest)))
+        return super().infer(features, state)
 
     def trace(self, audio: os.PathLike[str] | np.ndarray, sample_rate: int | None = None) -> Trace:
         self._seen.clear()

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from twinear.events.settings import EventSettings
-from twinear.events.tracker import DEFAULT_THRESHOLD, Event, EventTracker
+from twinear.events.tracker import Event, EventTracker
 from twinear.features.settings import FrontEndSettings
+from twinear.model.manifest import DEFAULT_THRESHOLD
 from twinear.results import Decision
 
 # Under a half, two classes could start on one sound. No score is over 1, so the last switches a class off.

@@ -15,9 +15,6 @@ from twinear.features.settings import FrontEndSettings
 from twinear.model.manifest import Manifest
 from twinear.results import Decision
 
-# The lowest with no false alarm in soundscapes of urban fold 3. Averaging windows, or asking for two in a row,
-# only added delay at the same rate of false alarms.
-DEFAULT_THRESHOLD = 0.9
 _EDGE_RANGE = 1e-3  # a frame 30 dB under the window's loudest is never part of the sound
 
 # `unfinished` appears only in the event log: the event is still going on, or the monitor was killed during it.
@@ -52,13 +49,19 @@ class _Candidate:
 
 def class_thresholds(manifest: Manifest, settings: EventSettings) -> dict[str, float]:
     """For the classes to report. The settings overrule the model, and the model the default."""
-    general = manifest.thresholds if settings.threshold is None else dict.fromkeys(manifest.classes, settings.threshold)
-    chosen = general | settings.thresholds
-    return {label: chosen.get(label, DEFAULT_THRESHOLD) for label in settings.classes or manifest.classes}
+    return {
+        label: settings.thresholds.get(
+            label, manifest.threshold(label) if settings.threshold is None else settings.threshold
+        )
+        for label in settings.classes or manifest.classes
+    }
 
 
 class EventTracker:
-    """Returns each event twice: as soon as it has begun, with `ended_by` None, and again when it has ended."""
+    """Returns each event twice: as soon as it has begun, with `ended_by` None, and again when it has ended.
+
+    One window over the threshold starts an event. Asking for two in a row only added delay, at equal false alarms.
+    """
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ Two stages: `frames` does all that a single frame decides, once; `windows` does 
 Nothing looks outside its window, so a stream and a whole clip give the same bits.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -41,7 +42,7 @@ class Features:
         self.settings = settings = front_end.settings
         self._banks = banks = front_end.banks
         self._groups = frozenset(groups)
-        self._tonal = not self._groups.isdisjoint(("chroma", "contrast", "tonnetz"))
+        self._tonal = settings.causal or not self._groups.isdisjoint(("chroma", "contrast", "tonnetz"))
         # numpy's float32 FFT is several times faster with norm="forward"; the taper undoes that scale.
         self._taper = banks.taper * np.float32(settings.fft_size)
         self._filters = np.hstack([banks.mel, banks.chroma]) if self._tonal else banks.mel
@@ -57,17 +58,21 @@ class Features:
         edges = np.cumsum([2, banks.mel.shape[1], CHROMA_BINS, len(stops), TONNETZ_AXES]).tolist()
         self.mel_columns, self._chroma, self._contrast, self._tonal_axes = map(slice, edges, edges[1:])
         self.row_width = edges[-1] if self._tonal else edges[1]
+        # A hop is cut in halves if it can be, so that live audio needs no frames beyond its hop.
+        self.frame_group = (
+            settings.window_hop_frames // math.gcd(settings.window_hop_frames, 2) if settings.causal else FRAME_GROUP
+        )
         self._window_offsets = np.arange(settings.window_frames)
 
     def frames(self, samples: np.ndarray, count: int) -> np.ndarray:
-        """(count, row_width) from contiguous float32 samples; `count` is a multiple of FRAME_GROUP."""
+        """(count, row_width) from contiguous float32 samples; `count` is a multiple of `frame_group`."""
         settings = self.settings
         step = settings.hop_samples * samples.itemsize
         framed = np.ndarray(
-            (count // FRAME_GROUP, FRAME_GROUP, settings.frame_samples),
+            (count // self.frame_group, self.frame_group, settings.frame_samples),
             np.float32,
             samples.data,
-            strides=(FRAME_GROUP * step, step, samples.itemsize),
+            strides=(self.frame_group * step, step, samples.itemsize),
         )
         magnitudes = np.abs(np.fft.rfft(framed * self._taper, settings.fft_size, norm="forward"))
         magnitudes = magnitudes.astype(np.float32, copy=False)  # numpy 1 transforms in double

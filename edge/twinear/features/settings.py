@@ -26,12 +26,25 @@ class FrontEndSettings:
     # What each window is scaled to make 1: nothing, its loudest frame's A-weighted RMS, or its peak sample.
     level: Literal["absolute", "loudest_frame", "peak"] = "absolute"
     drop_frames_below_db: Annotated[float, Between(1, 200)] | None = None  # under the window's loudest
+    # Set for causal networks, which take one hop at a time and carry their state from hop to hop. Each hop is then
+    # scaled by the loudest frame of this many hops, ending with itself.
+    level_hops: Annotated[int, Between(1, 64)] | None = None
 
     def __post_init__(self) -> None:
         if not self.hop_samples <= self.frame_samples <= self.fft_size:
             raise TwinearError("frames do not fit", "Keep hop_samples <= frame_samples <= fft_size")
         if not self.window_frames / 16 <= self.window_hop_frames <= self.window_frames:
             raise TwinearError("windows do not fit", "Keep window_hop_frames from 1/16 to all of window_frames")
+        plain = (self.power, self.log_scale, self.level, self.drop_frames_below_db) == (1, 1, "loudest_frame", None)
+        if self.causal and not (plain and self.window_frames % self.window_hop_frames == 0):
+            raise TwinearError(
+                "level_hops does not fit the other settings",
+                "Use whole hops in a window, power and log_scale 1, level 'loudest_frame', and drop no frames",
+            )
+
+    @property
+    def causal(self) -> bool:
+        return self.level_hops is not None
 
     @property
     def hop_seconds(self) -> float:

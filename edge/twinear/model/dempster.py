@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import numpy.typing as npt
 
+_SUREST_LOGIT = 60.0  # keeps the products of eight streams' masses above zero
+
 
 @dataclass(frozen=True, eq=False)
 class Belief:
@@ -41,3 +43,18 @@ class Dempster:
         deadlock = total == 0
         total += deadlock
         return Belief(masses / total, ((ignorance + deadlock) / total)[..., 0], conflict[..., 0])
+
+
+def binary_dempster(logits: np.ndarray, discounts: np.ndarray) -> Belief:
+    """`Dempster` on {present, absent} for each class, in closed form, which is several times quicker.
+
+    `logits` is (windows, streams, classes) and `discounts` (streams, 1). Each array of the belief is
+    (windows, classes), and the masses are those of `present`.
+    """
+    odds = np.exp(np.minimum(np.maximum(logits, -_SUREST_LOGIT), _SUREST_LOGIT))
+    against = (1 - discounts) / (1 + odds)
+    present = np.multiply.reduce(odds * against + discounts, axis=1)
+    absent = np.multiply.reduce(against + discounts, axis=1)
+    all_ignorant = np.multiply.reduce(discounts)
+    total = present + absent - all_ignorant
+    return Belief((present - all_ignorant) / total, all_ignorant / total, np.maximum(1 - total, 0))

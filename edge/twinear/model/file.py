@@ -10,24 +10,27 @@ import zipfile
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from twinear.common.files import atomic_path
+from twinear.common.migration import migrate
 from twinear.common.schema import parse
 from twinear.errors import ModelError, TwinearError
+from twinear.features.hops import COLUMN_GROUPS
 from twinear.features.normalisation import Normalisation
 from twinear.features.settings import FilterBanks, FrontEnd
 from twinear.model.manifest import Manifest
 
-FORMAT, VERSION = "twinear-model", 1
+FORMAT = "twinear-model"
 DEFAULT_MODEL = "urban"
 SHIPPED_MODELS = Path(__file__).parents[1] / "models"
 MAX_UNPACKED_BYTES = 512 << 20
 MAX_MEMBERS = 256
 _MAX_MANIFEST_BYTES = 1 << 20
 _DEFLATE_UP_TO_BYTES = 2 << 20  # inflating a large network would take longer than the rest of start-up
-_PROBE_PREFIX = "probe_"
+_PROBE_PREFIX, _HEAD_PREFIX = "probe_", "head_"
 _COPY_AGAIN = "Copy the file again, or make it anew with `twinear convert`"
 
 
@@ -38,6 +41,17 @@ class Model:
     normalisation: Normalisation
     networks: dict[str, bytes]  # a .tflite by stream name
     probes: dict[str, np.ndarray] = field(default_factory=dict)  # the desktop's outputs for generated signals
+    # For causal backbones, by stream name: float16 (embedding + 1, logits), whose last row is the bias.
+    heads: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def _with_scoring(header: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had only whole-window networks, whose classes exclude each other."""
+    return {**header, "scoring": "exclusive"}
+
+
+_MIGRATIONS = (_with_scoring,)
+VERSION = len(_MIGRATIONS) + 1
 
 
 def find_model(model: str | os.PathLike[str]) -> Path:
@@ -56,6 +70,7 @@ def find_model(model: str | os.PathLike[str]) -> Path:
 def write_model(model: Model, path: Path) -> None:
     arrays = {**vars(model.front_end.banks), **model.normalisation.to_arrays()}
     arrays |= {_PROBE_PREFIX + name: array for name, array in model.probes.items()}
+    arrays |= {_HEAD_PREFIX + name: array for name, array in model.heads.items()}
     members = {f"arrays/{name}.npy": _array_bytes(array) for name, array in arrays.items()}
     members |= {f"networks/{name}.tflite": content for name, content in model.networks.items()}
     checksums = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
@@ -100,8 +115,7 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
     header = json.loads(unpack("manifest.json")) if found else None
     if not isinstance(header, dict) or header.pop("format", None) != FORMAT:
         raise ModelError(f"{path} is not a twinear model", "Make one with `twinear convert`")
-    if (version := parse(int, header.pop("version", None), "its version")) != VERSION:
-        raise ModelError(f"{path} has format version {version}; this release reads {VERSION}", "Upgrade twinear")
+    header = migrate(header, header.pop("version", None), _MIGRATIONS, str(path), ModelError)
 
     # A flipped bit in a network can change answers silently or crash the interpreter.
     members = {}
@@ -113,13 +127,17 @@ def _read(archive: zipfile.ZipFile, path: Path) -> Model:
     arrays = {Path(name).stem: _array(content) for name, content in members.items() if name.startswith("arrays/")}
     banks = FilterBanks(**{bank.name: arrays[bank.name] for bank in dataclasses.fields(FilterBanks)})
     front_end, normalisation = FrontEnd(manifest.front_end, banks), Normalisation.from_arrays(arrays)
-    for group in manifest.groups:
+    for group in COLUMN_GROUPS if manifest.front_end.causal else manifest.groups:
         moments = normalisation.moments[group]
         if moments.shape != (2, front_end.width(group)) or not (np.isfinite(moments).all() and moments[1].min() > 0):
             raise ValueError(f"the normalisation of {group} is not usable")
     networks = {stream.name: members[f"networks/{stream.name}.tflite"] for stream in manifest.streams}
     probes = {name.removeprefix(_PROBE_PREFIX): arrays[name] for name in arrays if name.startswith(_PROBE_PREFIX)}
-    return Model(manifest, front_end, normalisation, networks, probes)
+    heads = {name: arrays[_HEAD_PREFIX + name] for name in networks if manifest.front_end.causal}
+    for name, head in heads.items():
+        if head.dtype != np.float16 or head.shape[1:] != (manifest.logit_count,) or not np.isfinite(head).all():
+            raise ValueError(f"the head of {name} does not fit the classes")
+    return Model(manifest, front_end, normalisation, networks, probes, heads)
 
 
 def _array_bytes(array: np.ndarray) -> bytes:

@@ -1,16 +1,17 @@
 """From the streams' logits to a belief for each window, and from windows to a belief for a clip.
 
-A belief has a mass for each class and a last one, `other`, for "none of the classes".
+A belief has a mass for each class and a last one, `other`, for "none of the classes". Only this module knows whether
+a model's classes exclude each other or are scored independently.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from twinear.features.extraction import SILENCE_POWER
-from twinear.model.dempster import Belief, Dempster, log_softmax
-from twinear.model.manifest import StreamInfo
+from twinear.model.dempster import Belief, Dempster, binary_dempster, log_softmax
+from twinear.model.manifest import Scoring, StreamInfo
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,31 +21,18 @@ class Evidence:
     first_frames: np.ndarray  # (windows,)
     frame_power: np.ndarray  # (windows, window_frames) A-weighted mean square
     logits: np.ndarray  # (windows, streams, logits) as the networks gave them
-    log_probabilities: np.ndarray  # (windows, streams, classes + 1) calibrated
     belief: Belief
 
 
-class Fuser:
-    def __init__(self, streams: Sequence[StreamInfo], class_count: int) -> None:
-        self._class_count = class_count
-        self._inverse_temperatures = np.array([[1 / stream.temperature] for stream in streams])
-        self._biases = np.zeros((len(streams), class_count + 1))
-        self._biases[:, -1] = [stream.other_bias for stream in streams]
-        self._dempster = Dempster([stream.discount for stream in streams])
+@dataclass(frozen=True, eq=False)
+class Totals:
+    """What the windows of each clip add up to. Adding the totals of a long clip's batches takes constant memory."""
 
-    def __call__(self, first_frames: np.ndarray, frame_power: np.ndarray, logits: np.ndarray) -> Evidence:
-        scaled = logits * self._inverse_temperatures
-        if scaled.shape[-1] == self._class_count:  # these networks cannot say `other`
-            scaled = np.concatenate([scaled, np.full((*scaled.shape[:-1], 1), -np.inf)], axis=-1)
-        log_probabilities = log_softmax(scaled + self._biases)
-        belief = self._dempster(log_probabilities)
-        loudest = np.maximum.reduce(frame_power, axis=1)
-        if loudest.min() < SILENCE_POWER:  # no network's opinion of silence counts
-            silent = loudest < SILENCE_POWER
-            log_probabilities[silent], belief.masses[silent] = -np.inf, 0
-            log_probabilities[silent, :, -1], belief.masses[silent, -1] = 0, 1
-            belief.ignorance[silent] = belief.conflict[silent] = 0
-        return Evidence(first_frames, frame_power, logits, log_probabilities, belief)
+    sums: np.ndarray  # (clips, classes + 4): weighted masses, ignorance and conflict, then the weight
+    peaks: np.ndarray  # (clips, classes)
+
+    def __add__(self, later: "Totals") -> "Totals":
+        return Totals(self.sums + later.sums, np.maximum(self.peaks, later.peaks))
 
 
 def vote_weights(frame_power: np.ndarray) -> np.ndarray:
@@ -53,18 +41,64 @@ def vote_weights(frame_power: np.ndarray) -> np.ndarray:
     return np.where(loudest < SILENCE_POWER, 1e-20, np.sqrt(loudest))
 
 
-class ClipTally:
-    """The weighted mean of a clip's windows, in constant memory."""
+def totals(belief: Belief, frame_power: np.ndarray, starts: Sequence[int] | np.ndarray = (0,)) -> Totals:
+    """`starts` holds the first window of each clip."""
+    weights = vote_weights(frame_power)
+    columns = np.column_stack([belief.masses, belief.ignorance, belief.conflict, np.ones(len(weights))])
+    return Totals(
+        np.add.reduceat(weights[:, None] * columns, starts), np.maximum.reduceat(belief.masses[:, :-1], starts)
+    )
 
-    def __init__(self) -> None:
-        self._weight = 0.0
-        self._sums: np.ndarray | float = 0.0
 
-    def add(self, evidence: Evidence) -> None:
-        weights, belief = vote_weights(evidence.frame_power), evidence.belief
-        self._weight += weights.sum()
-        self._sums += (weights[:, None] * np.column_stack([belief.masses, belief.ignorance, belief.conflict])).sum(0)
+def answers(masses: np.ndarray) -> np.ndarray:
+    """For each row of masses, the class with the most belief, or the number after the last if `other` has as much."""
+    best = masses[:, :-1].argmax(axis=1)
+    return np.where(masses[np.arange(len(masses)), best] > masses[:, -1], best, masses.shape[1] - 1)
 
-    def belief(self) -> Belief:
-        mean = np.asarray(self._sums / self._weight)
-        return Belief(mean[:-2], mean[-2], mean[-1])
+
+class Fusion:
+    def __init__(self, streams: Sequence[StreamInfo], class_count: int, scoring: Scoring = "exclusive") -> None:
+        self._streams, self._class_count, self._scoring = streams, class_count, scoring
+        self._inverse_temperatures = np.array([[1 / stream.temperature] for stream in streams])
+        self._biases = np.zeros((len(streams), class_count + 1))
+        self._biases[:, -1] = [stream.other_bias for stream in streams]
+        self._discounts = np.array([[stream.discount] for stream in streams])
+        self._dempster = Dempster(self._discounts[:, 0])
+
+    def __call__(self, logits: np.ndarray, frame_power: np.ndarray) -> Belief:
+        """From (windows, streams, logits) and (windows, frames)."""
+        scaled = logits * self._inverse_temperatures
+        belief = self._independent(scaled) if self._scoring == "independent" else self._exclusive(scaled)
+        loudest = np.maximum.reduce(frame_power, axis=1)
+        if min(loudest.tolist()) < SILENCE_POWER:  # no network's opinion of silence counts
+            silent = loudest < SILENCE_POWER
+            belief.masses[silent] = belief.ignorance[silent] = belief.conflict[silent] = 0
+            belief.masses[silent, -1] = 1
+        return belief
+
+    def _exclusive(self, logits: np.ndarray) -> Belief:
+        if logits.shape[-1] == self._class_count:  # these networks cannot say `other`
+            logits = np.concatenate([logits, np.full((*logits.shape[:-1], 1), -np.inf)], axis=-1)
+        return self._dempster(log_softmax(logits + self._biases))
+
+    def _independent(self, logits: np.ndarray) -> Belief:
+        """`other`, the ignorance and the conflict are those of the class with the most belief."""
+        each = binary_dempster(logits, self._discounts)
+        top = np.arange(len(logits)), each.masses.argmax(axis=1)
+        masses = np.concatenate([each.masses, 1 - each.masses[top][:, None]], axis=1)
+        return Belief(masses, each.ignorance[top], each.conflict[top])
+
+    def alone(self, stream: int) -> "Fusion":
+        """For that stream's logits alone, as (windows, 1, logits), with nothing discounted."""
+        return Fusion([replace(self._streams[stream], discount=0)], self._class_count, self._scoring)
+
+    def of_clips(self, clips: Totals) -> Belief:
+        """The weighted mean of each clip's windows."""
+        means = clips.sums[:, :-1] / clips.sums[:, -1:]
+        if self._scoring == "independent":  # a sound that is there for a moment is there
+            means[:, -3] = 1 - clips.peaks.max(axis=1)
+        return Belief(means[:, :-2], means[:, -2], means[:, -1])
+
+    def sure_of(self, peaks: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+        """Which classes are present whatever the label is. Where classes exclude each other, none is."""
+        return peaks > thresholds if self._scoring == "independent" else np.zeros(peaks.shape, bool)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
 from twinear.common.schema import Between, Fraction
 from twinear.errors import TwinearError
@@ -12,6 +12,10 @@ from twinear.features.settings import FrontEndSettings, Group
 UNKNOWN = "unknown"
 MAX_CLASSES = 1000
 MAX_STREAMS = 8
+# For a class with no threshold of its own: the lowest with no false alarm in soundscapes of urban fold 3.
+DEFAULT_THRESHOLD = 0.9
+# Exclusive classes share one frame of discernment. Each independent class has its own, {present, absent}.
+Scoring = Literal["exclusive", "independent"]
 
 
 @dataclass(frozen=True)
@@ -46,18 +50,30 @@ class Manifest:
     open_set: bool = False  # whether each network has one more logit, for "none of the classes"
     thresholds: dict[str, Fraction] = field(default_factory=dict)  # the score that starts an event, by class
     card: Card = Card()
+    scoring: Scoring = "exclusive"
+    measured: dict[str, str] = field(default_factory=dict)  # how well each class was found, for those that were tested
 
     def __post_init__(self) -> None:
         check_streams({stream.name: stream.inputs for stream in self.streams}, len(self.streams))
         names = set(self.classes)
-        if not 2 <= len(names) == len(self.classes) <= MAX_CLASSES or names & {UNKNOWN, ""}:
-            raise TwinearError("the classes are not usable", f"Use 2 to {MAX_CLASSES} different names")
-        if not names.issuperset(self.thresholds):
-            raise TwinearError("a threshold is for a class that the model lacks", "Remove it")
+        least = 1 if self.scoring == "independent" else 2
+        if not least <= len(names) == len(self.classes) <= MAX_CLASSES or names & {UNKNOWN, ""}:
+            raise TwinearError("the classes are not usable", f"Use {least} to {MAX_CLASSES} different names")
+        if not names.issuperset([*self.thresholds, *self.measured]):
+            raise TwinearError("a threshold or a measurement is for a class that the model lacks", "Remove it")
+        if self.open_set and self.scoring == "independent":
+            raise TwinearError("independent classes have no logit for `other`", "Set open_set to false")
+
+    def threshold(self, label: str) -> float:
+        return self.thresholds.get(label, DEFAULT_THRESHOLD)
 
     @property
     def groups(self) -> tuple[Group, ...]:
         return groups_of([stream.inputs for stream in self.streams])
+
+    @property
+    def knows_other_sounds(self) -> bool:
+        return self.open_set or self.scoring == "independent"
 
     @property
     def logit_count(self) -> int:

@@ -14,7 +14,7 @@ from twinear.model.manifest import UNKNOWN
 from twinear.pages.spectrogram import MOST_COLUMNS, draw_spectrogram, new_figure
 
 _MOST_CLASSES = 9
-_GREY = "#c8c8c8"
+_GREY = "#e2e2e2"
 
 
 class Span(Protocol):
@@ -36,10 +36,11 @@ class FilePlot:
         self._beliefs: list[np.ndarray] = []  # each (windows, streams + 1, classes + 1)
 
     def evidence(self) -> Iterator[Evidence]:
+        alone = list(map(self._classifier.fusion.alone, range(len(self._classifier.manifest.streams))))
         for batch in self._classifier.score_windows(self._path):
             self._first_frames.append(batch.first_frames)
-            beliefs = [np.exp(batch.log_probabilities), batch.belief.masses[:, None]]
-            self._beliefs.append(np.concatenate(beliefs, axis=1, dtype=np.float32))
+            beliefs = [fusion(batch.logits[:, [index]], batch.frame_power) for index, fusion in enumerate(alone)]
+            self._beliefs.append(np.stack([each.masses for each in (*beliefs, batch.belief)], 1).astype(np.float32))
             yield batch
 
     def draw(self, events: Sequence[Span] = ()) -> None:
@@ -62,18 +63,30 @@ class FilePlot:
             seconds = draw_spectrogram(panels[0], self._classifier.features, self._path)
             panels[0].set_title(printable(self._path.name))
             for axes, (name, belief) in zip(panels[1:], beliefs.items(), strict=False):
-                rest = belief[:, :-1].sum(axis=1) - belief[:, shown].sum(axis=1)
-                layers = np.pad(np.vstack([belief[:, shown].T, rest, belief[:, -1]]), ((0, 0), (1, 1)), "edge")
-                moments = [0, *np.minimum(times, seconds), seconds]
-                areas = axes.stackplot(moments, layers, colors=[*colours.values(), "#555555", _GREY], linewidth=0)
-                axes.set(ylim=(0, 1), yticks=(0, 0.5, 1), ylabel=name)
+                areas = _draw_beliefs(axes, [0, *np.minimum(times, seconds), seconds], belief, shown, palette)
+                axes.set(ylim=(0, 1.03), yticks=(0, 0.5, 1), ylabel=name)
             if events:
                 _draw_events(panels[-1], events, colours)
             panels[-1].set(xlim=(0, seconds), xlabel="seconds")
-            names = [*map(printable, colours), "other classes", UNKNOWN]
+            names = [*map(printable, colours), "best other class", UNKNOWN]
             figure.legend(areas, names, loc="outside right center", frameon=False)
             with atomic_path(self._out) as partial:
                 figure.savefig(partial)
+
+
+def _draw_beliefs(
+    axes: Any, moments: Sequence[float], belief: np.ndarray, shown: Sequence[int], palette: Sequence[str]
+) -> list[Any]:
+    """Each class's own curve, since independent classes can be present together. Returns the legend's handles."""
+    belief = np.pad(belief, ((1, 1), (0, 0)), "edge")
+    unknown = axes.fill_between(moments, belief[:, -1], color=_GREY, linewidth=0)
+    rest = np.delete(belief[:, :-1], shown, axis=1).max(axis=1, initial=0)
+    (others,) = axes.plot(moments, rest, color="#555555", linewidth=0.7)
+    curves = []
+    for index, colour in zip(shown, palette, strict=False):
+        axes.fill_between(moments, belief[:, index], color=colour, alpha=0.35, linewidth=0)
+        curves += axes.plot(moments, belief[:, index], color=colour, linewidth=1.6)
+    return [*curves, others, unknown]
 
 
 def _thinned(rows: np.ndarray) -> np.ndarray:

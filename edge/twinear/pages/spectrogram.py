@@ -12,7 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from twinear.audio.decoding import mono_blocks
-from twinear.features.extraction import FRAME_GROUP, Features
+from twinear.features.extraction import Features
+from twinear.features.framing import Framer
 
 MOST_COLUMNS = 2000
 _RANGE_DB = 65
@@ -42,15 +43,15 @@ def draw_spectrogram(axes: Any, features: Features, path: Path) -> float:
 
 def _mel_columns(features: Features, path: Path) -> tuple[np.ndarray, float]:
     """(columns, bands). A long file is thinned as it is read, keeping peaks."""
-    settings, waiting, samples = features.settings, np.empty(0, np.float32), 0
+    settings, framer, samples = features.settings, Framer(features), 0
     columns = pending = np.empty((0, features.front_end.width("log_mel")), np.float32)
     frames_per_column = 1
-    padding = np.zeros(settings.samples_for(FRAME_GROUP), np.float32)
+    padding = np.zeros(settings.samples_for(features.frame_group), np.float32)
     for block in itertools.chain(mono_blocks(path, settings.sample_rate), [padding]):
-        waiting, samples = np.concatenate([waiting, block]), samples + len(block)
-        if count := settings.frames_in(len(waiting)) // FRAME_GROUP * FRAME_GROUP:
-            pending = np.vstack([pending, features.frames(waiting, count)[:, features.mel_columns]])
-            waiting = waiting[count * settings.hop_samples :]
+        framer.add(block)
+        samples += len(block)
+        if framer.frames_ready:
+            pending = np.vstack([pending, framer.take(framer.frames_ready)[:, features.mel_columns]])
         whole, pending = np.split(pending, [len(pending) // frames_per_column * frames_per_column])
         columns = np.vstack([columns, whole.reshape(-1, frames_per_column, whole.shape[1]).max(axis=1)])
         if len(columns) > 2 * MOST_COLUMNS:

@@ -26,7 +26,7 @@ def test_json_lines(cli, folder, urban):
     silent, siren = map(json.loads, result.stdout.splitlines())
     assert (result.exit_code, result.stderr) == (0, "")
     assert (silent["file"], silent["label"], siren["label"]) == ("=c,\n.wav", "unknown", "siren")
-    assert siren.keys() == {"file", "label", "confidence", "scores", "other", "ignorance", "conflict"}
+    assert siren.keys() == {"file", "label", "confidence", "scores", "other", "ignorance", "conflict", "also"}
     assert siren["scores"] == pytest.approx(urban.classify("a.wav").scores, abs=1e-4)
 
 

@@ -29,7 +29,9 @@ def decisions(front_end, scores, power=None):
     for index, score in enumerate(scores):
         start = index * front_end.window_hop_seconds
         frames = power[index * hop :][:width]
-        yield Decision("bell", score, {"bell": score}, 1 - score, 0, 0, start, start + front_end.window_seconds, frames)
+        yield Decision(
+            "bell", score, {"bell": score}, 1 - score, 0, 0, (), start, start + front_end.window_seconds, frames
+        )
 
 
 def events_for(urban, scores, power=None, **settings):

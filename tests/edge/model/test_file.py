@@ -60,7 +60,7 @@ def test_truncated_foreign_missing_and_newer_files(tmp_path, altered):
         tmp_path / "foreign": "not a twinear model",
         tmp_path: "is a folder",
         "urbane": "no model urbane.*urban",
-        altered(edit=lambda manifest: manifest.update(version=2, novelty=1)): "version 2.*Upgrade",
+        altered(edit=lambda manifest: manifest.update(version=99, novelty=1)): "version 99.*Upgrade",
     }
     for path, cause in causes.items():
         with pytest.raises(ModelError, match=cause):

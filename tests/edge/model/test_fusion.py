@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twinear.model.dempster import Dempster, log_softmax
-from twinear.model.fusion import ClipTally, Fuser
+from twinear.model.dempster import Dempster, binary_dempster, log_softmax
+from twinear.model.fusion import Fusion, answers, totals
 from twinear.model.manifest import StreamInfo
 
 
@@ -60,6 +60,36 @@ def test_a_discounted_stream_cannot_veto():
 def test_pauses_do_not_outvote_one_loud_window(pause_power):
     logits = np.array([[[0, 9.0]]] * 8 + [[[9.0, 0]]])
     power = np.array([[pause_power]] * 8 + [[0.1]])
-    tally = ClipTally()
-    tally.add(Fuser([StreamInfo("only", (("log_mel",),))], 2)(np.arange(9), power, logits))
-    assert tally.belief().masses.argmax() == 0
+    fusion = Fusion([StreamInfo("only", (("log_mel",),))], 2)
+    assert fusion.of_clips(totals(fusion(logits, power), power)).masses.argmax() == 0
+
+
+@given(st.integers(0, 1000), st.lists(st.sampled_from([0, 0.01, 0.4, 1]), min_size=1, max_size=4))
+def test_each_independent_class_is_fused_as_a_frame_of_two(seed, discounts):
+    logits = np.random.default_rng(seed).normal(0, 4, (1, len(discounts), 3))
+    belief = binary_dempster(logits, np.array(discounts, float)[:, None])
+    for label in range(3):
+        present = 1 / (1 + np.exp(-logits[0, :, label]))
+        masses, ignorance, conflict = over_the_power_set(np.column_stack([present, 1 - present]), discounts)
+        found = [each[0, label] for each in (belief.masses, belief.ignorance, belief.conflict)]
+        assert found == pytest.approx([masses[0], ignorance, conflict], abs=1e-9)
+
+
+def test_independent_streams_that_are_sure_of_opposites_cancel():
+    belief = binary_dempster(np.array([[[1e4], [-1e4]] * 4]), np.zeros((8, 1)))
+    assert (belief.masses[0, 0], belief.conflict[0, 0]) == pytest.approx((0.5, 1))
+
+
+def test_two_independent_sounds_are_both_heard_and_a_brief_one_counts():
+    streams = [StreamInfo(name, (("log_mel",),)) for name in "ab"]
+    fusion, power = Fusion(streams, 3, "independent"), np.full((10, 1), 0.1)
+    logits = np.tile([2.0, -3, -3], (10, 2, 1))  # rain throughout
+    logits[4, :, 1] = 3  # and one bark
+    belief = fusion(logits, power)
+    assert belief.masses[4, :2].min() > 0.95
+    clip = totals(belief, power)
+    assert answers(fusion.of_clips(clip).masses).tolist() == [0]
+    assert fusion.sure_of(clip.peaks, np.full(3, 0.9)).tolist() == [[True, True, False]]
+    logits[:, :, 0] = -3
+    assert answers(fusion.of_clips(totals(fusion(logits, power), power)).masses).tolist() == [1]
+    assert answers(fusion.of_clips(totals(fusion(logits[:4], power[:4]), power[:4])).masses).tolist() == [3]

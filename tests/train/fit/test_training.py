@@ -8,6 +8,7 @@ import soundfile
 import twinear
 from twinear import TwinearError
 from twinear.learn.dataset import read_dataset
+from twinear.model.fusion import answers
 from twinear.model.manifest import StreamInfo
 from twinear_convert.conversion import convert
 from twinear_train import backend
@@ -15,7 +16,7 @@ from twinear_train.data.toy_data import CLASSES, toy_clip
 from twinear_train.fit import network as fit_network
 from twinear_train.fit.calibration import calibrate
 from twinear_train.fit.run import VERSION, load_run, read_record
-from twinear_train.fit.scoring import WindowLogits, accuracy, answer, best_class
+from twinear_train.fit.scoring import WindowLogits, accuracy, best_class
 from twinear_train.fit.training import train
 from twinear_train.networks import yamnet
 from twinear_train.networks.backbones import YAMNET_PLAN, embedder, shipped_arrays
@@ -187,7 +188,7 @@ def test_calibration_keeps_a_brash_weak_stream_from_spoiling_a_strong_one(monkey
     assert accuracy(after["fused"], labels) > accuracy(before["strong"], labels) - 0.01
     assert fitted[1].discount > fitted[0].discount and fitted[1].temperature > fitted[0].temperature
     right = best_class(after["fused"]) == labels
-    assert 0 < np.mean(answer(after["fused"])[right] != labels[right]) <= 0.1
+    assert 0 < np.mean(answers(after["fused"])[right] != labels[right]) <= 0.1
 
 
 def test_yamnet_layers_in_keras_answer_as_the_file_does(shared):

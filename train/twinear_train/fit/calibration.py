@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from twinear.model.fusion import Fusion, answers
 from twinear.model.manifest import StreamInfo
 from twinear_train.fit.intervals import proportion
-from twinear_train.fit.scoring import FUSED, WindowLogits, answer, best_class, log_loss
+from twinear_train.fit.scoring import WindowLogits, best_class, log_loss
 
 UNKNOWN_COST = 0.1  # the share of right answers that may become `unknown`
 _TEMPERATURES = np.geomspace(0.25, 16, 25).round(3).tolist()
@@ -27,7 +28,7 @@ def calibrate(
     fitted = list(streams)
 
     def fused(candidates: Sequence[StreamInfo]) -> np.ndarray:
-        return held_out.scores(candidates, class_count)[FUSED]
+        return held_out.fused(Fusion(candidates, class_count))
 
     def cost(candidates: Sequence[StreamInfo]) -> float:
         penalty = sum(np.log(stream.temperature) ** 2 + stream.discount for stream in candidates)
@@ -47,7 +48,7 @@ def calibrate(
         fitted = [replace(stream, other_bias=float(bias)) for stream in fitted]
         scores = fused(fitted)
         right = best_class(scores) == labels
-        lost = proportion((answer(scores) != labels)[right], recordings[right], z=1)
+        lost = proportion((answers(scores) != labels)[right], recordings[right], z=1)
         if lost is None or lost.value == 0 or lost.high <= UNKNOWN_COST:
             break
     return tuple(fitted)

@@ -1,14 +1,13 @@
 """Clip scores from window logits, for each stream, their average and their fusion, by the device's own rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from twinear.learn.dataset import Clip
-from twinear.model.fusion import Fuser, vote_weights
-from twinear.model.manifest import UNKNOWN, StreamInfo
+from twinear.model.fusion import Fusion, totals
+from twinear.model.manifest import UNKNOWN, Scoring, StreamInfo
 
 FUSED, AVERAGE = "fused", "average"
 
@@ -28,19 +27,22 @@ class WindowLogits:
         kept = np.isin(self.clip, clips)
         return WindowLogits(self.logits[kept], self.loudest[kept], self.clip[kept])
 
-    def scores(self, streams: Sequence[StreamInfo], class_count: int) -> dict[str, np.ndarray]:
-        """(clips, classes + 1) by system. The last column is `other`; a fused row's shortfall is ignorance."""
-        evidence = Fuser(streams, class_count)(np.zeros(len(self.clip)), self.loudest, self.logits)
-        rows, weights = np.unique(self.clip, return_inverse=True)[1], vote_weights(self.loudest)
-        pool = csr_array((weights / np.bincount(rows, weights)[rows], (rows, np.arange(len(rows)))))
+    def fused(self, fusion: Fusion) -> np.ndarray:
+        """(clips, classes + 1). The last column is `other`."""
+        order = np.argsort(self.clip, kind="stable")
+        starts, loudest = np.unique(self.clip[order], return_index=True)[1], self.loudest[order]
+        return fusion.of_clips(totals(fusion(self.logits[order], loudest), loudest, starts)).masses
+
+    def scores(
+        self, streams: Sequence[StreamInfo], class_count: int, scoring: Scoring = "exclusive"
+    ) -> dict[str, np.ndarray]:
+        """As `fused`, for each stream alone, for their average and for their fusion."""
+        fusion = Fusion(streams, class_count, scoring)
         scores = {
-            stream.name: pool @ np.exp(evidence.log_probabilities[:, index]) for index, stream in enumerate(streams)
+            stream.name: replace(self, logits=self.logits[:, [index]]).fused(fusion.alone(index))
+            for index, stream in enumerate(streams)
         }
-        return {
-            **scores,
-            AVERAGE: np.mean(list(scores.values()), axis=0),
-            FUSED: pool @ evidence.belief.masses,
-        }
+        return {**scores, AVERAGE: np.mean(list(scores.values()), axis=0), FUSED: self.fused(fusion)}
 
 
 def label_numbers(clips: Sequence[Clip], classes: Sequence[str]) -> np.ndarray:
@@ -52,11 +54,6 @@ def label_numbers(clips: Sequence[Clip], classes: Sequence[str]) -> np.ndarray:
 def best_class(scores: np.ndarray) -> np.ndarray:
     """The answer when `unknown` is not allowed, which is what published accuracies count."""
     return scores[:, :-1].argmax(axis=1)
-
-
-def answer(scores: np.ndarray) -> np.ndarray:
-    """The answer that the device gives; `unknown` is the class after the last."""
-    return np.where(scores[:, :-1].max(axis=1) > scores[:, -1], best_class(scores), scores.shape[1] - 1)
 
 
 def accuracy(scores: np.ndarray, labels: np.ndarray) -> float:

@@ -1,0 +1,109 @@
+"""Causal int8 backbones. They take hop after hop, and their state between hops belongs to the stream of audio."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinear.features.hops import COLUMN_GROUPS, Hops, columns_of
+from twinear.model.file import Model
+from twinear.model.interpreter import Port, Quantiser, SharedInterpreter
+
+_BLOCK_HOPS = 8  # recordings go through a second interpreter, this many hops at a time
+_HOPS_WORTH_BLOCKS = 64  # opening that interpreter costs about as much as these
+
+
+class Backbone:
+    """Its first input is (1, frames, columns) and its first output (1, hops, width). The others are its state."""
+
+    def __init__(self, content: bytes, hop_frames: int, columns: slice, threads: int) -> None:
+        self.columns, self._hop_frames, self._batched_hops = columns, hop_frames, 0
+        shape = [1, hop_frames, columns.stop - columns.start]
+        self._single = SharedInterpreter(content, threads)
+        self._blocks = SharedInterpreter(content, threads, first_input=[1, _BLOCK_HOPS * hop_frames, shape[2]])
+        (features, *before), (embedding, *after) = self._single.ports()
+        if features["shape"].tolist() != shape or embedding["shape"].tolist()[:-1] != [1, 1]:
+            raise ValueError("its inputs do not fit the features")
+        if list(map(_form, before)) != list(map(_form, after)):
+            raise ValueError("the state that it gives is not the state that it takes")
+        self.input, self.width = features, int(embedding["shape"][-1])
+        self.step, self.zero = embedding["quantization"]
+        self.fresh_state = [np.full(port["shape"], port["quantization"][1], np.int8) for port in before]
+        self._inputs = [port["index"] for port in (features, *before)]
+        self._outputs = [port["index"] for port in (embedding, *after)]
+
+    def __call__(self, features: np.ndarray, state: list[np.ndarray]) -> np.ndarray:
+        """From int8 (hops, hop_frames, all columns) to int8 (hops, width). `state` moves on in place."""
+        frames = np.ascontiguousarray(features[..., self.columns]).reshape(
+            1, -1, self.columns.stop - self.columns.start
+        )
+        embeddings, done = [], 0
+        if len(features) >= _BLOCK_HOPS:
+            self._batched_hops += len(features)
+        while left := len(features) - done:
+            in_blocks = left >= _BLOCK_HOPS and self._batched_hops > _HOPS_WORTH_BLOCKS
+            shared, hops = (self._blocks, _BLOCK_HOPS) if in_blocks else (self._single, 1)
+            inputs = [frames[:, done * self._hop_frames : (done + hops) * self._hop_frames], *state]
+            embedding, *state[:] = shared.run(self._inputs, inputs, self._outputs)
+            embeddings.append(embedding[0])
+            done += hops
+        return embeddings[0] if len(embeddings) == 1 else np.concatenate(embeddings)
+
+
+def _form(port: Port) -> tuple[list[int], tuple[float, int]]:
+    return port["shape"].tolist(), port["quantization"]
+
+
+class Backbones:
+    """Those of all a model's streams."""
+
+    def __init__(self, model: Model, threads: int = 1) -> None:
+        self.settings = settings = model.front_end.settings
+        self.streams = [
+            Backbone(
+                model.networks[each.name], settings.window_hop_frames, columns_of(model.front_end, each.inputs), threads
+            )
+            for each in model.manifest.streams
+        ]
+        if len({stream.input["quantization"] for stream in self.streams}) > 1:
+            raise ValueError("its input is quantised differently from the other's")
+        self.quantise = Quantiser(model.normalisation, COLUMN_GROUPS, self.streams[0].input)
+        self.widths = [stream.width for stream in self.streams]
+        self.window_hops = settings.window_frames // settings.window_hop_frames
+        self.steps = [stream.step / self.window_hops for stream in self.streams]
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded:
+    first_frames: np.ndarray  # (windows,)
+    frame_power: np.ndarray  # (windows, window_frames)
+    steps: list[np.ndarray]  # for each stream (windows, width): whole numbers, which `Backbones.steps` scale
+
+
+class Embedder:
+    """One stream of audio on its way through the backbones. A window's embedding is the mean of its hops'."""
+
+    def __init__(self, backbones: Backbones) -> None:
+        self._backbones, self._windows_done = backbones, 0
+        self._states = [list(stream.fresh_state) for stream in backbones.streams]
+        self._zeros = np.repeat([float(stream.zero) for stream in backbones.streams], backbones.widths)
+        edges = np.cumsum([0, *backbones.widths]).tolist()
+        self._parts = list(map(slice, edges, edges[1:]))
+        self._hops = np.empty((0, len(self._zeros)))  # these two hold the hops that the next window begins with
+        self._power = np.empty((0, backbones.settings.window_hop_frames), np.float32)
+
+    def __call__(self, hops: Hops) -> Embedded:
+        """The windows that these hops complete."""
+        backbones, span = self._backbones, self._backbones.window_hops
+        features = backbones.quantise(hops.columns)
+        codes = [stream(features, state) for stream, state in zip(backbones.streams, self._states, strict=True)]
+        steps = np.concatenate([self._hops, np.concatenate(codes, axis=1) - self._zeros])
+        power = np.concatenate([self._power, hops.frame_power])
+        count = max(0, len(steps) - span + 1)
+        self._hops, self._power = steps[count:], power[count:]
+        sums = sum((steps[hop : hop + count] for hop in range(1, span)), steps[:count])
+        first, self._windows_done, hop_frames = self._windows_done, self._windows_done + count, power.shape[1]
+        return Embedded(
+            np.arange(first * hop_frames, (first + count) * hop_frames, hop_frames),
+            np.concatenate([power[hop : hop + count] for hop in range(span)], axis=1),
+            [sums[:, part] for part in self._parts],
+        )

@@ -1,0 +1,79 @@
+"""A model's networks, from features to each window's logits: whole-window networks, or causal backbones and heads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from twinear.errors import ModelError
+from twinear.features.extraction import Features, Windows
+from twinear.features.hops import Hopper, Hops
+from twinear.features.windowing import Windower
+from twinear.model.backbones import Backbones, Embedder
+from twinear.model.file import Model
+from twinear.model.interpreter import Network
+
+
+@dataclass(frozen=True, eq=False)
+class WindowOutputs:
+    first_frames: np.ndarray  # (windows,) counted from the start of the audio
+    frame_power: np.ndarray  # (windows, window_frames)
+    logits: np.ndarray  # (windows, streams, logits)
+
+
+class WindowNetworks:
+    """Each network reads a whole window and keeps no state."""
+
+    def __init__(self, model: Model, features: Features, threads: int) -> None:
+        self._features, self._logit_count = features, model.manifest.logit_count
+        self.streams = [
+            Network(model.networks[stream.name], stream.inputs, model.front_end, model.normalisation, threads)
+            for stream in model.manifest.streams
+        ]
+        if any(network.output_width != self._logit_count for network in self.streams):
+            raise ValueError("it does not fit the model's classes")
+        self.logit_steps = np.array([[network.output_step] for network in self.streams])
+
+    def start(self) -> tuple[Windower, None]:
+        """What one stream of audio owns: the cutter of its features, and the networks' state."""
+        return Windower(self._features), None
+
+    def __call__(self, windows: Windows, state: None) -> WindowOutputs:
+        logits = np.empty((len(windows), len(self.streams), self._logit_count), np.float32)
+        for index, network in enumerate(self.streams):
+            logits[:, index] = network(windows)
+        return WindowOutputs(windows.first_frames, windows.frame_power, logits)
+
+
+class HeadedBackbones:
+    """Causal backbones give each window an embedding, and a linear head for each stream turns it into logits."""
+
+    def __init__(self, model: Model, features: Features, threads: int) -> None:
+        self._features, self.backbones = features, Backbones(model, threads)
+        heads = [model.heads[stream.name] for stream in model.manifest.streams]
+        if [len(head) - 1 for head in heads] != self.backbones.widths:
+            raise ValueError("its head does not fit it")
+        # Sums of whole steps times float16 weights are exact in float64, so no batch size or BLAS can change them.
+        self._weights = [head[:-1].astype(np.float64) for head in heads]
+        self._steps = np.array(self.backbones.steps)[:, None]
+        self._biases = np.array([head[-1] for head in heads], np.float64)
+        # How far a logit moves when each value of an embedding is one int8 step out, in a random direction.
+        self.logit_steps = self._steps * [np.linalg.norm(weights, axis=0) for weights in self._weights] + 1e-6
+
+    def start(self) -> tuple[Hopper, Embedder]:
+        return Hopper(self._features), Embedder(self.backbones)
+
+    def __call__(self, hops: Hops, embed: Embedder) -> WindowOutputs:
+        windows = embed(hops)
+        logits = np.empty((len(windows.first_frames), *self._biases.shape))
+        for index, (steps, weights) in enumerate(zip(windows.steps, self._weights, strict=True)):
+            np.matmul(steps, weights, out=logits[:, index])
+        logits *= self._steps
+        logits += self._biases
+        return WindowOutputs(windows.first_frames, windows.frame_power, logits)
+
+
+def open_networks(model: Model, features: Features, threads: int) -> WindowNetworks | HeadedBackbones:
+    try:
+        return (HeadedBackbones if model.front_end.settings.causal else WindowNetworks)(model, features, threads)
+    except (ValueError, RuntimeError) as error:
+        raise ModelError(f"a network cannot be loaded: {error}", "Convert the run again") from error
