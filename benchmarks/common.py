@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from twinear.audio.decoding import read_mono
 from twinear.learn.dataset import Clip, read_dataset
-from twinear_train.pretrain.corpus import UNHEARD_BACKGROUNDS
+from twinear_train.pretrain.sources import UNHEARD_BACKGROUNDS
 
 WORK = Path("build/benchmarks")
 TWINEAR = str(Path(sys.executable).with_name("twinear"))

@@ -87,3 +87,19 @@ def toy_model(toy_run):
 @pytest.fixture(scope="session")
 def paper_model(paper_run):
     return converted(paper_run)
+
+
+@pytest.fixture(scope="session")
+def causal_arrays():
+    from tests.causal_model import random_backbones
+
+    return random_backbones()
+
+
+@pytest.fixture(scope="session")
+def causal_model(causal_arrays, tmp_path_factory):
+    from tests.causal_model import detector
+    from twinear.model.file import write_model
+
+    write_model(detector(causal_arrays), path := tmp_path_factory.mktemp("causal") / "model.twinear")
+    return path

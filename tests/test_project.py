@@ -13,12 +13,42 @@ ROOT = Path(__file__).parent.parent
 DESKTOP = {"keras", "tensorflow", "librosa", "scipy", "sklearn", "python_speech_features", "joblib"}
 
 
-def imported_packages(path):
+# Each package's folders and modules, of which each may import only those before it.
+STAGES = {
+    "edge/twinear": "errors common results audio features model classifier events learn pages monitor diagnostics cli",
+    "train/twinear_train": "backend data recipes networks fit pretrain cli",
+    "convert/twinear_convert": "bias_correction quantise backbones device_scores gate conversion evaluate boards cli",
+}
+
+
+def imported_modules(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield node.module.partition(".")[0]
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def imported_packages(path):
+    return (module.partition(".")[0] for module in imported_modules(path))
+
+
+@pytest.mark.parametrize("package", STAGES)
+def test_a_stage_imports_only_the_stages_before_it(package):
+    root, stages = ROOT / package, STAGES[package].split()
+    sources = [path for path in root.rglob("*.py") if path.parent != root or not path.name.startswith("__")]
+    assert {path.relative_to(root).with_suffix("").parts[0] for path in sources} == set(stages)
+    for path in sources:
+        later = stages[stages.index(path.relative_to(root).with_suffix("").parts[0]) + 1 :]
+        imported = {module.split(".")[1] for module in imported_modules(path) if module.startswith(f"{root.name}.")}
+        assert not imported & set(later), path
+
+
+def test_every_folder_of_source_is_installed():
+    listed = (ROOT / "pyproject.toml").read_text()
+    for package in map(ROOT.joinpath, STAGES):
+        for folder in {path.parent for path in package.rglob("*.py")}:
+            assert f'"{".".join(folder.relative_to(package.parent).parts)}",' in listed
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from twinear.cli.options import PATH
-from twinear.common.files import ARRAYS_FILE, check_output, check_writable
+from twinear.common.files import check_writable
 from twinear.errors import printable
 from twinear.learn.dataset import read_dataset
 from twinear_train.data.splits import check_trainable
@@ -51,7 +51,7 @@ def train(
     check_writable(out, folder=True)
     chosen, clips = load_recipe(recipe or DEFAULT_RECIPE, epochs=epochs), read_dataset(data, background)
     check_trainable(clips)  # again after unusable files are dropped; here it spares the wait
-    from twinear_train.fit import training
+    from twinear_train.fit import training  # loads Keras
 
     run = training.train(clips, out, chosen, seed=seed, yamnet_file=backbone, test_fold=test_fold, overwrite=overwrite)
     scores = ", ".join(f"{name} {value:.1%}" for name, value in run.outcome.held_out_accuracy.items())
@@ -68,30 +68,3 @@ def recipes(name: str | None) -> None:
         return
     for recipe in map(load_recipe, recipe_names()):
         click.echo(f"{recipe.name:12}{recipe.description}{f', with {recipe.depth} convolutions' * (recipe.depth != 4)}")
-
-
-@click.command()
-@click.argument("data", type=PATH)
-@click.option("--teacher", required=True, type=PATH, help="yamnet.tflite.")
-@click.option(
-    "--work",
-    required=True,
-    type=PATH,
-    help="A folder for scenes and checkpoints; it makes the command resumable.",
-)
-@click.option("--out", required=True, type=PATH, help="The .npz file to write.")
-@click.option(
-    "--steps",
-    type=click.IntRange(2),
-    default=13_000,
-    show_default=True,
-    help="Batches for the log-mel trunk.",
-)
-@click.option("--scenes", type=click.IntRange(10), default=80_000, show_default=True, help="Mixtures to learn from.")
-def pretrain(data: Path, teacher: Path, work: Path, out: Path, steps: int, scenes: int) -> None:
-    """Teach both backbones from random weights. DATA holds esc10/ and ambient/."""
-    check_output(out, ARRAYS_FILE, [teacher])
-    check_writable(work, folder=True)
-    from twinear_train.pretrain import pipeline
-
-    pipeline.pretrain(data, teacher, work, out, steps=steps, scenes=scenes)

@@ -29,12 +29,13 @@ _COMMANDS = {
     "convert": ("twinear_convert.cli", "Make an int8 model file of a run (desktop)"),
     "evaluate": ("twinear_convert.evaluate.cli", "Score a run, a model or a recipe (desktop)"),
     "package": ("twinear_convert.boards.cli", "Make an installer for a board (desktop)"),
-    "pretrain": ("twinear_train.cli", "Train the shipped backbones again (desktop)"),
+    "pretrain": ("twinear_train.pretrain.cli", "Train backbones from random weights (desktop)"),
 }
 _EXTRA_BY_MODULE = {
     "matplotlib": "plot",
     "pyaudio": "mic",
     "paho": "mqtt",
+    **dict.fromkeys(("onnx", "onnxruntime"), "pretrain"),
     **dict.fromkeys(("keras", "tensorflow", "librosa", "scipy", "sklearn", "joblib", "filelock"), "train"),
     **dict.fromkeys(("python_speech_features", "tqdm"), "train"),
 }

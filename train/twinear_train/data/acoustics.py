@@ -34,6 +34,14 @@ def _room_response(rng: Rng, rate: int) -> np.ndarray:
     return tail / np.linalg.norm(tail)
 
 
+def in_room(rng: Rng, sound: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """Through a recorded impulse response, with some of the direct sound added."""
+    response = response[np.abs(response).argmax() :] / np.linalg.norm(response)
+    response[0] += log_uniform(rng, 0.2, 2)
+    size = scipy.fft.next_fast_len(len(sound) + len(response), real=True)
+    return scipy.fft.irfft(scipy.fft.rfft(sound, size) * scipy.fft.rfft(response, size), size)[: len(sound)]
+
+
 def add_noise(sound: np.ndarray, noise: np.ndarray, snr_db: float) -> np.ndarray:
     """`noise` has the length of `sound`."""
     ratio = np.sqrt(np.mean(np.square(sound)) / (np.mean(np.square(noise)) + 1e-20))

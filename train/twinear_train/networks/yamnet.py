@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from twinear.common.quiet import muted_stderr
 from twinear.errors import TwinearError
-from twinear_train.networks.graphs import ending_at
+from twinear_train.networks.graphs import ending_at, packed
 
 SHA256 = "10c95ea3eb9a7bb4cb8bddf6feb023250381008177ac162ce169694d05c317de"
 WINDOW_SAMPLES = 15_600
@@ -47,6 +47,30 @@ def convolution_weights(path: Path, count: int) -> list[tuple[np.ndarray, np.nda
         (dequantised(op.inputs[1], np.int8).transpose(1, 2, 3, 0), dequantised(op.inputs[2], np.int32))
         for op in operators
     ]
+
+
+class YAMNet:
+    """The whole network, with its embedding as a second output."""
+
+    def __init__(self, path: Path) -> None:
+        model = read_yamnet(path)
+        graph, model.signatureDefs = model.subgraphs[0], None
+        graph.outputs = [EMBEDDING_TENSOR, *graph.outputs]
+        self._interpreter = _interpreter(packed(model))
+        self._input = self._interpreter.get_input_details()[0]["index"]
+        self._outputs = self._interpreter.get_output_details()
+
+    def __call__(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The embeddings (windows, 1024) and class scores (windows, 521) of (windows, WINDOW_SAMPLES) at 16 kHz."""
+        embeddings, scores = np.empty((len(windows), 1024), np.float32), np.empty((len(windows), 521), np.float32)
+        for row, window in enumerate(windows):
+            self._interpreter.set_tensor(self._input, window)
+            self._interpreter.invoke()
+            embeddings[row], scores[row] = (
+                self._interpreter.get_tensor(port["index"]).ravel() for port in self._outputs
+            )
+        step, zero = self._outputs[0]["quantization"]
+        return (embeddings - zero) * step, scores
 
 
 def embedding_interpreter(path: Path) -> Interpreter:

@@ -1,139 +1,111 @@
-"""Distillation: each trunk starts from random weights and learns to respond as YAMNet's middle layers do."""
+"""Both backbones start from random weights, and learn together to predict what the teachers make of each window."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
-from twinear.common.files import atomic_path
-from twinear.features.normalisation import Normalisation
-from twinear_train.backend import keras, ops
-from twinear_train.data.scaling import padded_spread
-from twinear_train.data.synthesis import Rng
-from twinear_train.networks import backbones, yamnet
-from twinear_train.pretrain.muon import ConvolutionMuon
-from twinear_train.pretrain.pool import Pool
-from twinear_train.recipes import load_recipe
+from twinear.features.hops import columns_of
+from twinear_train.backend import keras, layers, ops
+from twinear_train.networks import causal, causal_front_end
+from twinear_train.pretrain.muon import ADAM_ONLY, ConvolutionMuon
+from twinear_train.pretrain.targets import FEATURE_STEP, SCENE_WINDOWS
 
-BATCH = 128
-_STEPS_BETWEEN_SAVES = 250
-_PEAK_LEARNING_RATE = 0.02
-_SPREAD_PADDING = 0.2
-
-
-class Teacher:
-    def __init__(self, yamnet_file: Path) -> None:
-        self._interpreter = yamnet.layers_interpreter(yamnet_file, len(backbones.YAMNET_PLAN), (BATCH, 48, 64, 1))
-
-    def __call__(self, log_mel: np.ndarray) -> np.ndarray:
-        """Activation maps for (BATCH, frames, bands) log-mel."""
-        interpreter = self._interpreter
-        (port,) = interpreter.get_input_details()
-        scale, zero = port["quantization"]
-        steps = np.clip(np.rint(log_mel / scale + zero), -128, 127)
-        interpreter.set_tensor(port["index"], steps.astype(np.int8)[..., None])
-        interpreter.invoke()
-        (port,) = interpreter.get_output_details()
-        scale, zero = port["quantization"]
-        return (interpreter.get_tensor(port["index"]) - np.float32(zero)) * scale
+BATCH = 64
+TOGETHER = "together"
+# The streams learn to be right together, which lets each mend the other's mistakes, and a little to be right alone.
+_ALONE_WEIGHT = 0.1
+_SCORE_WEIGHT = 0.1  # of the cross-entropy, summed over the classes, beside the embedding's mean squared error
+_WEIGHT_DECAY = 0.05
 
 
 @dataclass(frozen=True)
-class Lesson:
-    trunk: keras.Model
-    student: keras.Model  # the trunk, with the output that the loss reads
-    loss: Callable[[Any, Any], Any]
-    batch: Callable[[Rng], tuple[np.ndarray, np.ndarray]]
+class Errors:
+    """On scenes of recordings that the backbones never heard."""
+
+    unexplained: float  # share of the variance of the teachers' embeddings
+    divergence: float  # from the teachers' class scores, in nats for each window
 
 
-def mel_lesson(pool: Pool, teacher: Teacher, normalisation: Normalisation) -> Lesson:
-    recipe = load_recipe()
-    floor = math.log(recipe.front_end.log_floor)
-    trunk = backbones.mel_trunk(recipe.design(), batch_norm=True)
+class Student:
+    def __init__(self, example: np.ndarray) -> None:
+        """`example` is a shard of the pool."""
+        front_end, (frames, columns) = causal_front_end.front_end(), example["features"].shape[1:]
+        self._embedding_width, self._class_count = example["embedding"].shape[-1], example["scores"].shape[-1]
+        self.backbones = {name: causal.backbone(name, front_end, frames, batch_norm=True) for name in causal.BACKBONES}
+        features, embeddings = keras.Input((frames, columns)), {}
+        for name, (groups, _) in causal.BACKBONES.items():
+            hops = self.backbones[name](features[..., columns_of(front_end, [groups])])
+            embeddings[name] = layers.AveragePooling1D(hops.shape[1] // SCENE_WINDOWS)(hops)
+        embeddings = {TOGETHER: layers.Concatenate()(list(embeddings.values())), **embeddings}
+        self._embedder = keras.Model(features, embeddings[TOGETHER])
+        self._names, means = list(embeddings), _targets(example).clip(0).mean(axis=(0, 1))
+        biases = np.where(np.arange(len(means)) < self._embedding_width, 0, np.log(means + 1e-5))
+        outputs = []
+        for name, embedding in embeddings.items():
+            readout = layers.Dense(len(biases), kernel_initializer="zeros", dtype="float32", name=f"{ADAM_ONLY}_{name}")
+            outputs.append(readout(embedding))
+            readout.bias.assign(biases)
+        self.model = keras.Model(features, outputs)
+        optimiser = ConvolutionMuon(0.0, beta_2=0.99, weight_decay=_WEIGHT_DECAY)
+        optimiser.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+        self.model.compile(optimiser, [self._loss] * len(outputs), [1, *[_ALONE_WEIGHT] * len(self.backbones)])
+        optimiser.build(self.model.trainable_variables)
 
-    def batch(rng: Rng) -> tuple[np.ndarray, np.ndarray]:
-        log_mel = _recoloured(rng, pool.windows(rng, BATCH, mixed_share=0.35).groups["log_mel"], floor)
-        return log_mel[..., None] / normalisation.moments["log_mel"][1, :, None], teacher(log_mel)
+    @property
+    def steps_done(self) -> int:
+        return int(self.model.optimizer.iterations.numpy())
 
-    before_last_relu = keras.Model(trunk.input, trunk.layers[-2].output)
-    return Lesson(trunk, before_last_relu, _map_loss(_example_targets(batch)), batch)
+    def _loss(self, targets: Any, outputs: Any) -> Any:
+        width = self._embedding_width
+        squared_error = ops.mean(ops.square(targets[..., :width] - outputs[..., :width]), axis=-1)
+        scores, logits = targets[..., width:], outputs[..., width:]
+        cross_entropy = (ops.softplus(logits) - scores * logits) * ops.cast(scores >= 0, "float32")
+        return squared_error + _SCORE_WEIGHT * ops.sum(cross_entropy, axis=-1)
 
+    def learn(self, scenes: np.ndarray, learning_rate: float) -> None:
+        self.model.optimizer.learning_rate = learning_rate
+        self.model.train_on_batch(_features(scenes), [_targets(scenes)] * len(self._names))
 
-def mfcc_lesson(pool: Pool, teacher: Teacher, normalisation: Normalisation) -> Lesson:
-    recipe = load_recipe()
-    stream = recipe.streams[1]
-    trunk = backbones.mfcc_trunk(recipe.design(), stream, batch_norm=True)
+    def errors(self, scenes: np.ndarray) -> dict[str, Errors]:
+        """For the streams together, and for each alone."""
+        embedding, scores = scenes["embedding"].astype(np.float32), scenes["scores"].astype(float).clip(1e-7, 1 - 1e-7)
+        entropy, found = -scores * np.log(scores) - (1 - scores) * np.log1p(-scores), {}
+        for name, outputs in zip(self._names, self.model.predict(_features(scenes), BATCH, verbose=0), strict=True):
+            guess, logits, _ = np.split(outputs, np.cumsum([self._embedding_width, self._class_count]), axis=-1)
+            found[name] = Errors(
+                float(np.square(guess - embedding).mean() / embedding.var(axis=(0, 1)).mean()),
+                float((np.logaddexp(0, logits) - scores * logits - entropy).sum(axis=-1).mean()),
+            )
+        return found
 
-    def embeddings(rng: Rng) -> tuple[np.ndarray, np.ndarray]:
-        windows = pool.windows(rng, BATCH)
-        inputs = normalisation.apply(windows, stream.inputs[0])[:, :, None]
-        return inputs, teacher(windows.groups["log_mel"]).mean(axis=(1, 2))
+    def arrays(self, scenes: np.ndarray) -> dict[str, np.ndarray]:
+        """The backbones' weights, and the layer that reads AudioSet's classes and the alerts from both embeddings.
 
-    examples = _example_targets(embeddings)
-    mean, spread = examples.mean(axis=0), padded_spread(examples, _SPREAD_PADDING)
-    guess = keras.layers.Dense(len(mean))(keras.layers.GlobalAveragePooling2D()(trunk.output))
-
-    def batch(rng: Rng) -> tuple[np.ndarray, np.ndarray]:
-        inputs, targets = embeddings(rng)
-        return inputs, (targets - mean) / spread
-
-    return Lesson(trunk, keras.Model(trunk.input, guess), keras.losses.mean_squared_error, batch)
-
-
-def teach(lesson: Lesson, steps: int, checkpoint: Path) -> None:
-    """Trains the lesson's trunk in place, going on from the checkpoint if there is one."""
-    warm_up = steps // 50 + 1
-
-    class Schedule(keras.optimizers.schedules.LearningRateSchedule):
-        def __call__(self, step: Any) -> Any:
-            done = ops.cast(step, "float32")
-            return _PEAK_LEARNING_RATE * ops.minimum((done + 1) / warm_up, 1 - done / steps)
-
-    student, optimiser = lesson.student, ConvolutionMuon(Schedule(), beta_2=0.99, weight_decay=0.02)
-    student.compile(optimiser, lesson.loss)
-    optimiser.exclude_from_weight_decay(var_names=["gamma", "beta"])
-    optimiser.build(student.trainable_variables)
-    if checkpoint.exists():
-        student.load_weights(checkpoint)
-    first = int(optimiser.iterations.numpy())
-    with tqdm(range(first, steps), lesson.trunk.name, steps, initial=first, mininterval=10) as progress:
-        for step in progress:
-            loss = student.train_on_batch(*lesson.batch(np.random.default_rng(step)))
-            if (step + 1) % _STEPS_BETWEEN_SAVES == 0 or step + 1 == steps:
-                progress.set_postfix_str(f"loss {loss:.4f}")
-                with atomic_path(checkpoint) as partial:
-                    student.save_weights(partial)
+        Each embedding is centred on these scenes and stretched, so that distances in it are distances between the
+        teachers' embeddings. A head with small weights then generalises from few clips, and int8 loses least.
+        """
+        readout, bias = self.model.get_layer(f"{ADAM_ONLY}_{TOGETHER}").get_weights()
+        means = self._embedder.predict(_features(scenes), BATCH, verbose=0).astype(np.float32).mean(axis=(0, 1))
+        arrays: dict[str, np.ndarray] = {}
+        class_rows, start = [], 0
+        for backbone in self.backbones.values():
+            own, start = slice(start, start + backbone.output.shape[-1]), start + backbone.output.shape[-1]
+            axes, lengths, _ = np.linalg.svd(readout[own, : self._embedding_width], full_matrices=False)
+            lengths += 0.05 * lengths.mean() + 1e-6
+            weights = causal.weight_arrays(backbone)
+            *_, kernel_key, bias_key = weights
+            weights[kernel_key] = weights[kernel_key] @ (axes * lengths) @ axes.T
+            weights[bias_key] = (weights[bias_key] - means[own]) @ (axes * lengths) @ axes.T
+            arrays |= weights
+            class_rows.append((axes / lengths) @ axes.T @ readout[own])
+        arrays["class_readout"] = np.vstack([*class_rows, bias + means @ readout])[:, self._embedding_width :]
+        return {name: array.astype(np.float16) for name, array in arrays.items()}
 
 
-def _recoloured(rng: Rng, log_mel: np.ndarray, floor: float) -> np.ndarray:
-    """Tilts each window's spectrum, and moves some of them by up to three bands."""
-    count, _, bands = log_mel.shape
-    shifts = np.multiply(rng.integers(-3, 4, count), rng.random(count) < 0.4)
-    for shift in np.unique(shifts[shifts != 0]):
-        log_mel[shifts == shift] = log_mel[shifts == shift][..., np.clip(np.arange(bands) + shift, 0, bands - 1)]
-    ripples = np.cos(np.outer(np.arange(5), np.linspace(0, np.pi, bands)))
-    tilts = (rng.normal(0, 0.17, (count, 1, 5)) @ ripples).astype(np.float32)
-    return np.where(log_mel > floor + 0.01, np.maximum(log_mel + tilts, floor), log_mel)
+def _features(scenes: np.ndarray) -> np.ndarray:
+    return scenes["features"] * np.float32(FEATURE_STEP)
 
 
-def _example_targets(batch: Callable[[Rng], tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    return np.concatenate([batch(np.random.default_rng([1, seed]))[1] for seed in range(16)])
-
-
-def _map_loss(examples: np.ndarray) -> Callable[[Any, Any], Any]:
-    """Squared error of each cell and of each channel's mean, which is what a head will read."""
-    cell_weights = padded_spread(examples, _SPREAD_PADDING) ** -2
-    mean_weights = padded_spread(examples.mean(axis=(1, 2)), _SPREAD_PADDING) ** -2
-
-    def loss(target: Any, before_relu: Any) -> Any:
-        # Where the teacher is active the error skips our ReLU, so that a silent unit can come back.
-        active = ops.relu(before_relu)
-        cells = ops.square(ops.where(target > 0, before_relu, active) - target)
-        means = ops.square(ops.mean(active - target, axis=(1, 2)))
-        return ops.mean(ops.mean(cells, axis=(1, 2)) * cell_weights + means * mean_weights, axis=-1)
-
-    return loss
+def _targets(scenes: np.ndarray) -> np.ndarray:
+    return np.concatenate([scenes["embedding"], scenes["scores"], scenes["alerts"]], axis=-1, dtype=np.float32)
