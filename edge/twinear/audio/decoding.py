@@ -111,8 +111,12 @@ def _open_recording(path: Path, stack: ExitStack) -> Recording:
     is_cut_off = headers.is_cut_off(file, head)
     if headers.is_joined(file, head, mp3):
         recording = _through_ffmpeg(path, head, stack, needed_for="a file of several recordings joined")
+    elif headers.lacks_ogg_pages(file, head):
+        recording = _through_ffmpeg(path, head, stack, needed_for="an Ogg file with parts missing")
     elif (sound := _with_frames(file.fileno())) is not None:
         recording = through_libsndfile(sound)
+        if sound.subtype == "OPUS":
+            recording = replace(recording, blocks=_finished_by_ffmpeg(recording, path, head, stack))
     else:
         needs_it = head[4:8] == b"ftyp" or path.suffix.lower() in FFMPEG_SUFFIXES
         recording = _through_ffmpeg(path, head, stack, needed_for="this format" * needs_it)
@@ -132,16 +136,40 @@ def _with_frames(descriptor: int) -> _ForwardOnly | None:
 
 
 def _through_ffmpeg(
-    path: Path, head: bytes, stack: ExitStack, *, needed_for: str = "", ignore_length: bool = False
+    path: Path,
+    head: bytes,
+    stack: ExitStack,
+    *,
+    needed_for: str = "",
+    ignore_length: bool = False,
+    rate: int | None = None,
 ) -> Recording:
     from twinear.audio import ffmpeg  # most files need neither it nor the time to import subprocess
 
     if not ffmpeg.is_installed():
         cause = f"{needed_for} needs ffmpeg" if needed_for else "not audio, or in a format that needs ffmpeg"
         raise AudioError(cause, "Install ffmpeg, or save the file as WAV or FLAC")
-    if recording := stack.enter_context(ffmpeg.decoded(path, head, ignore_length=ignore_length)):
+    if recording := stack.enter_context(ffmpeg.decoded(path, head, ignore_length=ignore_length, rate=rate)):
         return replace(recording, blocks=_finite(recording.blocks, path))
     raise AudioError("not audio, or its header is damaged", _CONVERT)
+
+
+def _finished_by_ffmpeg(recording: Recording, path: Path, head: bytes, stack: ExitStack) -> Iterator[np.ndarray]:
+    """libsndfile gives up on Opus whose clock slips by a few samples, as in many files that ffmpeg wrote."""
+    frames_read = 0
+    try:
+        for block in recording.blocks:
+            frames_read += len(block)
+            yield block
+    except AudioError as error:
+        try:
+            again = _through_ffmpeg(path, head, stack, rate=int(recording.sample_rate))
+        except AudioError:
+            raise AudioError(error.cause, f"Install ffmpeg. {error.remedy}") from None
+        for block in again.blocks:
+            if len(block) > frames_read:
+                yield block[frames_read:]
+            frames_read = max(0, frames_read - len(block))
 
 
 def _warn(path: Path, message: str) -> None:

@@ -35,11 +35,15 @@ def is_installed() -> bool:
 
 
 @contextmanager
-def decoded(path: Path, head: bytes, *, ignore_length: bool = False) -> Iterator[Recording | None]:
+def decoded(
+    path: Path, head: bytes, *, ignore_length: bool = False, rate: int | None = None
+) -> Iterator[Recording | None]:
     """The sound of a file that starts with `head`, timed as a player would; None if ffmpeg finds none in it."""
     with (
         tempfile.TemporaryFile() as complaints,
-        subprocess.Popen(_command(path, head, ignore_length), stdout=subprocess.PIPE, stderr=complaints) as ffmpeg,
+        subprocess.Popen(
+            _command(path, head, ignore_length, rate), stdout=subprocess.PIPE, stderr=complaints
+        ) as ffmpeg,
     ):
 
         def blocks(first: matroska.Packet) -> Iterator[np.ndarray]:
@@ -67,9 +71,9 @@ def decoded(path: Path, head: bytes, *, ignore_length: bool = False) -> Iterator
             ffmpeg.kill()
 
 
-def _command(path: Path, head: bytes, ignore_length: bool) -> list[str]:
+def _command(path: Path, head: bytes, ignore_length: bool, rate: int | None) -> list[str]:
     options = ["-protocol_whitelist", "file", "-format_whitelist", SELF_CONTAINED_FORMATS]
-    outputs = [*_AS_TIMED_FLOATS, "-f", "matroska", "-write_crc32", "0", "-"]
+    outputs = [*_AS_TIMED_FLOATS, *(["-ar", str(rate)] if rate else []), "-f", "matroska", "-write_crc32", "0", "-"]
     if ignore_length:
         options += ["-ignore_length", "1"]
     if is_mpeg_container(head):

@@ -122,6 +122,25 @@ def is_cut_off(file: BinaryIO, head: bytes) -> bool:
     return file.seek(0, io.SEEK_END) < stated < 1 << 48
 
 
+def lacks_ogg_pages(file: BinaryIO, head: bytes) -> bool:
+    """Whether pages are missing or damaged before the end, which libsndfile would close up. Pages are numbered."""
+    if not head.startswith(_OGG_PAGE):
+        return False
+    place = 0
+    latest: dict[bytes, int] = {}
+    while file.seek(place) == place and len(page := file.read(27 + 255)) >= 27:
+        serial, number = page[14:18], int.from_bytes(page[18:22], "little")
+        if not page.startswith(_OGG_PAGE):
+            return file.seek(0, io.SEEK_END) - place > _LONGEST_OGG_PAGE  # less may be a tag
+        # A saved radio stream has its headers, which hold no sound, and then joins in at any page.
+        if number != latest.get(serial, number - 1) + 1:
+            return True
+        if any(page[6:14]):
+            latest[serial] = number
+        place += 27 + page[26] + sum(page[27 : 27 + page[26]])
+    return False
+
+
 def _lacks_last_ogg_page(file: BinaryIO) -> bool:
     """Ogg states no length, but flags its last page."""
     page = _ogg_tail(file).rpartition(_OGG_PAGE)[2]  # from its flags on
