@@ -5,7 +5,7 @@ import click
 import twinear
 from benchmarks.common import UNHEARD_FOLD, ambient, urban_clips
 from benchmarks.monitor import events, process
-from benchmarks.monitor.scenes import soundscapes
+from benchmarks.monitor.scenes import mixed_scenes
 
 
 @click.command()
@@ -17,7 +17,7 @@ def monitor(model: str, fold: str, only: str | None, hours: float) -> None:
     """Event F1, false alarms, delay and CPU beside YAMNet; memory; idle cost; a day through standard input."""
     clips, unheard = urban_clips(), ambient(heard=False)
     tested = [clip for clip in clips if clip.fold == fold]
-    scene, _ = next(soundscapes(tested, list(unheard.values())))
+    scene = next(mixed_scenes(tested, list(unheard.values()))).samples
     if only in (None, "events"):
         classifier, peer = twinear.load(model), events.fitted_peer([clip for clip in clips if clip.fold != fold])
         events.in_soundscapes(classifier, peer, tested, unheard)

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.common import RATE, ambient, cpu_seconds, print_table
-from benchmarks.monitor.scenes import Tally, announced_events, idle_sounds, soundscapes
+from benchmarks.monitor.scenes import idle_sounds, mixed_scenes
 from benchmarks.peer import WINDOW, Peer
 from twinear.audio.decoding import read_mono
 from twinear.classifier import Classifier
 from twinear.events.detection import decisions_of
+from twinear.events.scoring import Score, detections, score_events
 from twinear.events.settings import EventSettings
 from twinear.events.thresholds import poisson_upper_bound
 from twinear.events.tracker import EventTracker, class_thresholds
@@ -49,24 +50,28 @@ def _tracker(classifier: Classifier, threshold: float | None = None) -> EventTra
 
 
 def in_soundscapes(classifier: Classifier, peer: Peer, clips: list[Clip], backgrounds: dict[str, np.ndarray]) -> None:
-    tallies = {name: {threshold: Tally() for threshold in (None, *THRESHOLDS)} for name in ("twinear", PEER)}
-    for scene, truths in soundscapes(clips, list(backgrounds.values())):
-        for name, decisions in _decisions(classifier, peer, scene).items():
-            for threshold, tally in tallies[name].items():
-                tally.add(announced_events(_tracker(classifier, threshold), decisions), truths, len(scene) / RATE)
+    scores = {name: dict.fromkeys((None, *THRESHOLDS), Score({})) for name in ("twinear", PEER)}
+    for scene in mixed_scenes(clips, list(backgrounds.values())):
+        for name, decisions in _decisions(classifier, peer, scene.samples).items():
+            for threshold in scores[name]:
+                events = detections(_tracker(classifier, threshold), decisions)
+                scores[name][threshold] += score_events(
+                    events, scene.sounds, classifier.classes, len(scene.samples) / RATE
+                )
 
     def rows() -> Iterator[tuple[str, ...]]:
-        for name, by_threshold in tallies.items():
-            best = max(THRESHOLDS, key=lambda threshold: by_threshold[threshold].f1)
-            for setting, tally in ("default", by_threshold[None]), (f"{best}, its best here", by_threshold[best]):
+        for name, by_threshold in scores.items():
+            best = max(THRESHOLDS, key=lambda threshold: by_threshold[threshold].total.f1)
+            for setting, score in ("default", by_threshold[None]), (f"{best}, its best here", by_threshold[best]):
+                tally = score.total
                 yield (
                     *(name, setting, f"{tally.f1:.3f}", f"{tally.precision:.2f}", f"{tally.recall:.2f}"),
-                    *(f"{count * 3600 / tally.seconds:.1f}" for count in (tally.wrong, tally.stray)),
-                    *(f"{np.median(tally.delays):.2f} s", f"{np.mean(np.array(tally.delays) <= 1.5):.0%}"),
+                    *(f"{score.per_hour(count):.1f}" for count in (tally.wrong + tally.repeated, tally.stray)),
+                    *(f"{np.median(tally.delays):.2f} s", f"{tally.announced_within(1.5):.0%}"),
                 )
 
     header = ["system", "threshold", "F1", "precision", "recall", "wrong an hour", "stray an hour", "median delay"]
-    title = f"{len(clips)} held-out clips in {tallies[PEER][None].seconds / 3600:.1f} h of soundscapes"
+    title = f"{len(clips)} held-out clips in {scores[PEER][None].seconds / 3600:.1f} h of soundscapes"
     print_table(title, [*header, "within 1.5 s"], rows())
 
 
@@ -76,9 +81,7 @@ def false_alarms(classifier: Classifier, peer: Peer, backgrounds: dict[str, np.n
         alarms: dict[str, list[str]] = {"twinear": [], PEER: []}
         for sound_name, sound in sounds.items():
             for name, decisions in _decisions(classifier, peer, sound).items():
-                alarms[name] += [
-                    f"{e.label} in {sound_name}" for e, _ in announced_events(_tracker(classifier), decisions)
-                ]
+                alarms[name] += [f"{e.label} in {sound_name}" for e in detections(_tracker(classifier), decisions)]
         hours = sum(map(len, sounds.values())) / RATE / 3600
         for name, found in alarms.items():
             bound = f"{poisson_upper_bound(len(found)) / hours:.0f}"
