@@ -7,8 +7,8 @@ import twinear
 from benchmarks.common import TWINEAR, cpu_seconds, print_table, run_measured
 from benchmarks.scale.inputs import CLIP_SECONDS, MINUTE, labelled_clips, recording, scratch, street
 from tests.edge.monitor.virtual_microphone import virtual_microphone
-from twinear.monitor.messages import EventRecord, timestamp
-from twinear.monitor.outputs import database
+from twinear.history import database
+from twinear.history.records import EventRecord, timestamp
 
 _WITHOUT_INPUT = ("--help", "info", "verify", "bench", "devices", "doctor", "recipes")
 

@@ -8,14 +8,24 @@ import click
 
 from twinear.audio.batch import each_file
 from twinear.audio.finding import expand_paths
-from twinear.cli.monitor_options import config_option, event_options, load_classifier, model_option, settings_from
+from twinear.cli.monitor_options import (
+    clips_option,
+    config_option,
+    event_options,
+    load_classifier,
+    model_option,
+    settings_from,
+)
 from twinear.cli.options import PATH, csv_option, json_option, one_format
-from twinear.common.formatting import csv_line, json_line
+from twinear.common.formatting import counted, csv_line, json_line
 from twinear.errors import AudioError, TwinearError, printable
-from twinear.events.detection import audacity_labels, detect_events
+from twinear.events.detection import Findings, audacity_labels, detect_events
 from twinear.events.tracker import Event
-from twinear.monitor.messages import counted, describe_sound
-from twinear.monitor.outputs.file_clips import FileClips
+from twinear.history.recordings import RecordingLog
+from twinear.history.start_times import StartTimes
+from twinear.history.times import parse_zone
+from twinear.monitor.messages import describe_sound
+from twinear.monitor.outputs.file_clips import FileClips, is_clip
 
 
 @click.command()
@@ -27,6 +37,16 @@ from twinear.monitor.outputs.file_clips import FileClips
 @click.option("--audacity", is_flag=True, help="Print one file's events as an Audacity label track.")
 @click.option("--plot", type=PATH, help="Draw one file's spectrogram, beliefs and events to this image.")
 @event_options
+@click.option("--log", type=PATH, help="Add events and levels to this event log, at each recording's clock time.")
+@click.option("--start-time", metavar="TIME", help="When the one recording began, such as '2026-06-01 22:59:50'.")
+@click.option(
+    "--timezone",
+    metavar="ZONE",
+    help="Of times that state none, such as UTC, +02:00 or Europe/Berlin.  [default: this machine's]",
+)
+@click.option("--time-from-name", is_flag=True, help="Trust the time in each file's name over its metadata.")
+@click.option("--replace", "replacing", is_flag=True, help="Search again the recordings that the log already has.")
+@clips_option
 @click.option("--no-clips", is_flag=True, help="Save no clips, although the settings name a folder for them.")
 @click.option("--jobs", type=click.IntRange(1), help="Processes to use.  [default: all cores, for many files]")
 def detect(
@@ -36,6 +56,11 @@ def detect(
     as_csv: bool,
     audacity: bool,
     plot: Path | None,
+    log: Path | None,
+    start_time: str | None,
+    timezone: str | None,
+    time_from_name: bool,
+    replacing: bool,
     no_clips: bool,
     jobs: int | None,
     **options: Any,
@@ -48,49 +73,82 @@ def detect(
     settings, files = settings_from(config, **options), expand_paths(paths)
     if len(files) > 1 and (plot or audacity):
         raise click.UsageError(f"--{'plot' if plot else 'audacity'} describes one file. Give just one.")
+    if log is None and (start_time or timezone or time_from_name or replacing):
+        raise click.UsageError("--start-time, --timezone, --time-from-name and --replace are for the log. Add --log.")
     clips = FileClips(settings) if settings.clips.folder and not no_clips else None
     classifier = load_classifier(settings)
+    errors: list[object] = []
 
-    def events_in(path: Path) -> list[Event]:
-        find = partial(detect_events, classifier, settings.events, calibration_db=settings.input.calibration_db)
+    def fail(error: object) -> None:
+        click.echo(f"Error: {error}", err=True)
+        errors.append(error)
+
+    def search(path: Path) -> Findings:
+        find = partial(
+            detect_events,
+            classifier,
+            settings.events,
+            calibration_db=settings.input.calibration_db,
+            with_levels=log is not None,
+        )
         if plot is None:
             return find(classifier.score_windows(path))
         from twinear.pages.belief_plot import FilePlot  # needs the `plot` extra
 
         picture = FilePlot(classifier, path, plot)
-        events = find(picture.evidence())
-        picture.draw(events)
-        return events
+        found = find(picture.evidence())
+        picture.draw(found.events)
+        return found
 
+    recordings = None
+    if log:
+        files = [path for path in files if not is_clip(path)]  # its name has the time of its recording
+        if start_time and len(files) > 1:
+            raise click.UsageError("--start-time describes one file. Give just one.")
+        times = StartTimes(parse_zone(timezone), start_time, prefer_name=time_from_name)
+        recordings = RecordingLog(log, settings.log.max_mb, replacing=replacing)
+        files = recordings.admit(files, times, fail)
     if as_csv:
         click.echo(csv_line(["file", *Event.__annotations__]))
-    failed, ids = False, count(1)
-    for path, found in zip(files, each_file(events_in, files, jobs), strict=True):
+    ids, is_saving = count(1), True
+    for path, found in zip(files, each_file(search, files, jobs), strict=True):
         if isinstance(found, AudioError):
-            click.echo(f"Error: {found}", err=True)
-            failed = True
+            fail(found)
             continue
-        found = [replace(event, id=str(next(ids))) for event in found]
-        rows = [{"file": str(path), **vars(event)} for event in found]
-        if audacity:
-            click.echo(audacity_labels(found), nl=False)
-        elif as_json or as_csv:
-            for row in rows:
-                click.echo(json_line(row) if as_json else csv_line(row.values()))
-        else:
-            click.echo(printable(f"{path}: {len(rows) or 'no'} event{'' if len(rows) == 1 else 's'}"))
-            for event in found:
-                click.echo(f"  {_clock(event.start)}  {describe_sound(event)}")
-        if clips:
+        events = [
+            replace(event, id=recordings.event_id(path, event) if recordings else str(next(ids)))
+            for event in found.events
+        ]
+        _print(path, events, "audacity" if audacity else "json" if as_json else "csv" if as_csv else "text")
+        if recordings and (refusal := recordings.refusal(path, found)):
+            fail(refusal)
+            continue
+        if clips and is_saving:
             try:
-                clips.save(path, found)
+                clips.save(path, events)
             except TwinearError as error:
-                click.echo(f"Error: No more clips are saved. {error}", err=True)
-                failed, clips = True, None
+                fail(f"No more clips are saved. {error}")
+                is_saving = False
+        if recordings:
+            recordings.add(path, replace(found, events=events), clips.saved if clips else {})
     if clips and clips.saved:
-        click.echo(printable(f"Saved {counted(clips.saved, 'clip')} in {settings.clips.folder}"), err=True)
-    if failed:
+        click.echo(printable(f"Saved {counted(len(clips.saved), 'clip')} in {settings.clips.folder}"), err=True)
+    if recordings:
+        click.echo(printable(recordings.describe()), err=True)
+    if errors:
         raise SystemExit(1)
+
+
+def _print(path: Path, events: list[Event], style: str) -> None:
+    if style == "audacity":
+        click.echo(audacity_labels(events), nl=False)
+    elif style == "text":
+        click.echo(printable(f"{path}: {counted(len(events), 'event') if events else 'no events'}"))
+        for event in events:
+            click.echo(f"  {_clock(event.start)}  {describe_sound(event)}")
+    else:
+        for row in ({"file": str(path), **vars(event)} for event in events):
+            click.echo(json_line(row) if style == "json" else csv_line(row.values()))
 
 
 def _clock(seconds: float) -> str:

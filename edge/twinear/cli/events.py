@@ -1,4 +1,3 @@
-import os
 from collections.abc import Iterable
 from dataclasses import fields
 from datetime import datetime
@@ -6,21 +5,20 @@ from pathlib import Path
 
 import click
 
-from twinear.cli.monitor_options import class_option, config_option
-from twinear.cli.options import PATH, csv_option, json_option, one_format
+from twinear.cli.monitor_options import class_option, config_option, log_option, period_options, usual_log
+from twinear.cli.options import csv_option, json_option, one_format
 from twinear.common.formatting import csv_line, json_line
 from twinear.errors import printable, suggest
-from twinear.monitor.history import HourCount, counts_by_hour, parse_time
-from twinear.monitor.messages import EVENT_KEYS, LEVEL_KEYS, EventRecord, Record, describe, json_fields
-from twinear.monitor.outputs import database
-from twinear.monitor.settings import SERVICE_LOG, load_settings
+from twinear.history import database
+from twinear.history.records import EVENT_KEYS, LEVEL_KEYS, EventRecord
+from twinear.history.times import HourCount, counts_by_hour, parse_time
+from twinear.monitor.messages import Record, describe, json_fields
 
 
 @click.command()
-@click.option("--log", type=PATH, help="The event log's file.  [default: your own, or else the service's]")
+@log_option
 @config_option
-@click.option("--since", metavar="TIME", help="Such as 2026-05-31, '2026-05-31 22:00', today, 30m, 12h or 7d.")
-@click.option("--until", metavar="TIME", help="Up to this moment, which is left out.")
+@period_options
 @class_option
 @click.option("--by-hour", is_flag=True, help="Count the events of each class in each hour.")
 @click.option("--levels", is_flag=True, help="Show each minute's level in place of the events.")
@@ -41,9 +39,10 @@ def events(
     one_format(json=as_json, csv=as_csv)
     if levels and (by_hour or classes):
         raise click.UsageError("--by-hour and --class are for events. Leave them out with --levels.")
-    path = log or _usual_log(config)
+    path = log or usual_log(config)
     span = [parse_time(text) if text else None for text in (since, until)]
     rows: Iterable[Record | HourCount]
+    columns: tuple[str, ...]
     if levels:
         rows, columns = database.read_levels(path, *span), LEVEL_KEYS
     elif by_hour:
@@ -55,7 +54,7 @@ def events(
     row = None
     for row in rows:
         if as_csv:
-            click.echo(csv_line(vars(row).values()))
+            click.echo(csv_line(getattr(row, key) for key in columns))
         elif isinstance(row, HourCount):
             click.echo(json_line(vars(row)) if as_json else _describe_hour(row))
         else:
@@ -71,14 +70,6 @@ def _events(path: Path, span: list[datetime | None], classes: tuple[str, ...]) -
         for name in sorted(set(classes) - set(logged)):
             click.echo(printable(f"The log has no {name!r}. {suggest(name, logged)}."), err=True)
     return (event for event in database.read_events(path, *span) if not classes or event.label in classes)
-
-
-def _usual_log(config: Path | None) -> Path:
-    """The service's settings name no path either, so with --config its log comes first."""
-    settings = load_settings(config).log
-    places = [settings.file] if settings.path else [settings.file, SERVICE_LOG][:: -1 if config else 1]
-    # The service's folder may be closed to this user, which deserves its own error.
-    return next((place for place in places if os.path.exists(place.parent)), settings.file)
 
 
 def _describe_hour(row: HourCount) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from twinear.cli.monitor_options import (
+    clips_option,
     config_option,
     event_options,
     input_options,
@@ -31,6 +32,7 @@ from twinear.monitor.service import Monitor, Style
 @event_options
 @click.option("--log", type=PATH, help="The event log's file.  [default: ~/.local/state/twinear/events.db]")
 @click.option("--no-log", is_flag=True, help="Keep no event log.")
+@clips_option
 def listen(config: Path | None, as_json: bool, status: bool, log: Path | None, no_log: bool, **options: Any) -> None:
     """Monitor a microphone or a stream until stopped.
 

@@ -1,5 +1,6 @@
 """Command-line options that the monitor's commands share. Each overrules the settings file."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,12 +14,14 @@ from twinear.classifier import Classifier
 from twinear.cli.options import PATH
 from twinear.common.schema import parse
 from twinear.model.file import DEFAULT_MODEL
-from twinear.monitor.settings import Settings, check_classes, load_settings
+from twinear.monitor.settings import SERVICE_LOG, Settings, check_classes, load_settings
 
 T = TypeVar("T")
 
 config_option = click.option("--config", type=PATH, help="The monitor's settings, a TOML file.")
 model_option = click.option("--model", help=f"A .twinear file, or a shipped model's name.  [default: {DEFAULT_MODEL}]")
+log_option = click.option("--log", type=PATH, help="The event log's file.  [default: your own, or else the service's]")
+clips_option = click.option("--clips", type=PATH, metavar="FOLDER", help="Save each event's audio in this folder.")
 class_option = click.option(
     "--class", "classes", multiple=True, metavar="NAME", help="Only this class. May be repeated."
 )
@@ -33,6 +36,10 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return decorate
 
 
+period_options = _together(
+    click.option("--since", metavar="TIME", help="Such as 2026-05-31, '2026-05-31 22:00', today, 30m, 12h or 7d."),
+    click.option("--until", metavar="TIME", help="Up to this moment, which is left out."),
+)
 input_options = _together(
     click.option(
         "--input",
@@ -70,6 +77,8 @@ def settings_from(config: Path | None, **options: Any) -> Settings:
     for key, value in given.items():
         if isinstance(value, float):
             parse(float, value, f"--{key.replace('_', '-')}")  # click's ranges let NaN through
+    if folder := given.pop("clips", None):
+        settings = replace(settings, clips=replace(settings.clips, folder=str(folder)))
     if "threshold" in given:
         given["thresholds"] = {}
 
@@ -77,6 +86,14 @@ def settings_from(config: Path | None, **options: Any) -> Settings:
         return replace(section, **{key: value for key, value in given.items() if hasattr(section, key)})  # type: ignore[type-var]
 
     return replace(overruled(settings), input=overruled(settings.input), events=overruled(settings.events))
+
+
+def usual_log(config: Path | None) -> Path:
+    """The service's settings name no path either, so with --config its log comes first."""
+    settings = load_settings(config).log
+    places = [settings.file] if settings.path else [settings.file, SERVICE_LOG][:: -1 if config else 1]
+    # The service's folder may be closed to this user, which deserves its own error.
+    return next((place for place in places if os.path.exists(place.parent)), settings.file)
 
 
 def load_classifier(settings: Settings) -> Classifier:

@@ -1,45 +1,16 @@
-"""The records that the monitor hands to its outputs. Their fields are the keys of its JSON and the log's columns."""
+"""What the monitor hands to its outputs, as JSON and in words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from datetime import datetime, timezone
+from dataclasses import dataclass
+from datetime import datetime
 from typing import ClassVar, Literal, Protocol
 
 from twinear.common.formatting import json_line
 from twinear.errors import printable
-from twinear.events.tracker import EndedBy, Event
+from twinear.events.tracker import Event
+from twinear.history.records import EVENT_KEYS, LEVEL_KEYS, EventRecord, LevelRecord
 
 Status = Literal["starting", "listening", "deaf"]
-
-
-@dataclass(frozen=True)
-class EventRecord:
-    """An `Event` with its clock time. Outputs get it twice, with one id: when it begins, and when it has ended."""
-
-    id: str
-    label: str
-    time: str  # of its start, from `timestamp`
-    start: float  # seconds into the audio
-    end: float  # so far, while the event is open
-    confidence: float  # the highest score
-    level_dba: float  # equivalent continuous level from start to end
-    peak_dba: float  # of the loudest frame
-    ended_by: EndedBy | None  # None when it has just begun
-
-    @property
-    def type(self) -> Literal["start", "event"]:
-        return "event" if self.ended_by else "start"
-
-
-@dataclass(frozen=True)
-class LevelRecord:
-    """The sound level over a minute of audio, or over less if the input broke off."""
-
-    type: ClassVar[str] = "level"
-    time: str  # when the minute began
-    seconds: float
-    level_dba: float  # equivalent continuous level
-    peak_dba: float  # of the loudest frame
 
 
 @dataclass(frozen=True)
@@ -57,9 +28,6 @@ class HealthRecord:
 
 
 Record = EventRecord | LevelRecord | HealthRecord
-
-EVENT_KEYS = tuple(field.name for field in fields(EventRecord))
-LEVEL_KEYS = tuple(field.name for field in fields(LevelRecord))
 
 
 @dataclass(frozen=True)
@@ -80,21 +48,13 @@ class Output(Protocol):
     def close(self) -> Loss | None: ...
 
 
-def timestamp(unix_seconds: float) -> str:
-    """ISO 8601 in UTC, which sorts as text."""
-    return datetime.fromtimestamp(unix_seconds, timezone.utc).isoformat(timespec="milliseconds")
-
-
 def local_time(record: Record) -> datetime:
     return datetime.fromisoformat(record.time).astimezone()
 
 
-def event_record(event: Event, unix_seconds: float) -> EventRecord:
-    return EventRecord(time=timestamp(unix_seconds), **vars(event))
-
-
 def json_fields(record: Record) -> dict[str, object]:
-    values = {"type": record.type, **vars(record)}
+    keys = {EventRecord: EVENT_KEYS, LevelRecord: LEVEL_KEYS}.get(type(record)) or vars(record)
+    values = {"type": record.type, **{key: getattr(record, key) for key in keys}}
     if record.type == "start":
         del values["end"], values["ended_by"]
     return values
@@ -102,10 +62,6 @@ def json_fields(record: Record) -> dict[str, object]:
 
 def as_json(record: Record) -> str:
     return json_line(json_fields(record))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def describe_sound(event: Event | EventRecord) -> str:

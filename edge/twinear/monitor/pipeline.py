@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from twinear.classifier import Classifier, Stream
-from twinear.events.levels import Energy
+from twinear.events.levels import LevelMeter, Minute
 from twinear.events.tracker import EndedBy, Event, EventTracker, class_thresholds
-from twinear.monitor.messages import EventRecord, LevelRecord, Record, event_record, timestamp
+from twinear.history.records import EventRecord, LevelRecord, event_record, level_record
+from twinear.monitor.messages import Record
 from twinear.monitor.settings import Settings
 from twinear.monitor.sources.capture import Block
 from twinear.results import Decision
 
-LEVEL_SECONDS = 60
 _HEAD_START_SECONDS = 5  # of live audio that may have waited in a pipe
 
 
@@ -29,10 +29,10 @@ class Pipeline:
         )
         self._stream: Stream | None = None
         self._stream_start = 0.0
-        self._frames_metered = 0  # of this stream
+        self._minute_began: float | None = None  # monotonic
         self._block: Block | None = None
         self._created = time.monotonic()
-        self._minute, self._minute_began = Energy(), 0.0
+        self._meter = LevelMeter(self._hop_seconds, self._calibration_db)
         self._began: dict[str, float] = {}  # the monotonic time of each open event's start
         self.latest: Decision | None = None
 
@@ -40,9 +40,9 @@ class Pipeline:
         records: list[Record] = []
         before = self._block
         if self._stream is None or before is None or block.source is not before.source or block.start != before.end:
-            records = self._finish_stream()  # no window may span a gap
+            records = self._finish_stream()  # no window or minute may span a gap
             self._stream = self._classifier.stream(sample_rate=block.source.sample_rate, channels=block.source.channels)
-            self._stream_start, self._frames_metered = block.start, 0
+            self._stream_start, self._minute_began = block.start, None
         self._block = block
         return records + self._track(self._stream.feed(block.samples))
 
@@ -50,14 +50,12 @@ class Pipeline:
         """Ends the open events and the minute."""
         records = self._finish_stream() + [self._record(event) for event in self._tracker.close(ended_by)]
         self.latest = None
-        return [*records, self._level()] if self._minute.frames else records
+        return sorted(records, key=lambda record: isinstance(record, LevelRecord))
 
     def unfinished_events(self) -> list[EventRecord]:
         """The open events so far, for the log to keep in case the process is killed."""
-        return [
-            event_record(replace(event, ended_by="unfinished"), self._wall_time(self._began[event.id]))
-            for event in self._tracker.open_events()
-        ]
+        events = (replace(event, ended_by="unfinished") for event in self._tracker.open_events())
+        return [self._timed(event, self._began[event.id]) for event in events]
 
     def is_ahead_of(self, moment: float) -> bool:
         """Whether more audio has come than a live source could give by this monotonic time: a recording is piped in."""
@@ -65,42 +63,38 @@ class Pipeline:
 
     def _finish_stream(self) -> list[Record]:
         stream, self._stream = self._stream, None
-        return [] if stream is None else self._track(stream.finish())
+        if stream is None:
+            return []
+        records = [*self._track(stream.finish()), *map(self._level, self._meter.finish())]
+        self._meter = LevelMeter(self._hop_seconds, self._calibration_db)
+        return records
 
     def _track(self, decisions: list[Decision]) -> list[Record]:
         records: list[Record] = []
         for decision in decisions:
             self.latest = decision
             records += map(self._record, self._tracker.update(decision, self._stream_start))
-            records += self._meter(decision)
+            if self._minute_began is None:
+                self._minute_began = self._arrival(self._stream_start)
+            records += map(self._level, self._meter.add(decision))
         return records
 
-    def _meter(self, decision: Decision) -> list[Record]:
-        """Windows overlap, so each adds only its new frames."""
-        first = round(decision.start / self._hop_seconds)
-        fresh = decision.frame_power[max(0, self._frames_metered - first) :]
-        room = round(LEVEL_SECONDS / self._hop_seconds) - self._minute.frames
-        records: list[Record] = []
-        for part in (fresh[:room], fresh[room:]) if len(fresh) >= room else (fresh,):
-            if not self._minute.frames:
-                self._minute_began = self._arrival(self._stream_start + self._frames_metered * self._hop_seconds)
-            self._minute.add(part)
-            self._frames_metered += len(part)
-            if self._minute.frames == round(LEVEL_SECONDS / self._hop_seconds):
-                records.append(self._level())
-        return records
-
-    def _level(self) -> LevelRecord:
-        minute, self._minute = self._minute, Energy()
-        level, peak = minute.levels(self._calibration_db)
-        began, seconds = timestamp(self._wall_time(self._minute_began)), round(minute.frames * self._hop_seconds, 2)
-        return LevelRecord(began, seconds, level, peak)
+    def _level(self, minute: Minute) -> LevelRecord:
+        assert self._minute_began is not None
+        began, self._minute_began = (
+            self._minute_began,
+            self._arrival(self._stream_start + minute.start + minute.seconds),
+        )
+        return level_record(minute, self._wall_time(began))
 
     def _record(self, event: Event) -> EventRecord:
         if event.ended_by:
-            return event_record(event, self._wall_time(self._began.pop(event.id)))
+            return self._timed(event, self._began.pop(event.id))
         self._began[event.id] = self._arrival(event.start)
-        return event_record(event, self._wall_time(self._began[event.id]))
+        return self._timed(event, self._began[event.id])
+
+    def _timed(self, event: Event, began: float) -> EventRecord:
+        return event_record(event, self._wall_time(began), self._calibration_db)
 
     def _arrival(self, position: float) -> float:
         """Counted back from the latest block, so that a sound card's crystal cannot make the times drift."""

@@ -8,9 +8,11 @@ from typing import Literal
 
 from twinear.classifier import Classifier
 from twinear.errors import TwinearError, printable
+from twinear.events.levels import DEAD_SECONDS
+from twinear.history.records import DeafRecord, timestamp
 from twinear.monitor.clock import WallClock
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import HealthRecord, Loss, Output, Record, Status, as_json, describe, timestamp
+from twinear.monitor.messages import HealthRecord, Loss, Output, Record, Status, as_json, describe
 from twinear.monitor.outputs.clips import ClipSaver
 from twinear.monitor.outputs.event_log import EventLog
 from twinear.monitor.outputs.standard_output import LinePrinter, StandardOutput
@@ -24,7 +26,6 @@ from twinear.monitor.sources.source import SourceError, is_dead
 log = logging.getLogger(__name__)
 
 Style = Literal["view", "text", "json"]
-DEAD_SECONDS = 5
 _TICK_SECONDS = 0.25
 _HEALTH_SECONDS = 30
 _PROGRESS_SECONDS = 30
@@ -49,6 +50,7 @@ class Monitor:
         self._view: LiveView | None = None
         self._source_name: str | None = None
         self._status: Status = "starting"
+        self._deaf_since: float | None = None  # monotonic
         self._dead_seconds = self._latency = 0.0
         self._next_tick = self._next_health = 0.0
         self._next_progress = time.monotonic() + _PROGRESS_SECONDS
@@ -66,6 +68,7 @@ class Monitor:
             self._loop(stop_capture)
             self._systemd.notify("STOPPING=1")
             self._emit(self._pipeline.interrupt("stopped" if self._stop.is_set() else "end_of_input"))
+            self._log_deafness(time.monotonic())
         finally:
             stop_capture.set()
             losses = self._close_outputs()
@@ -83,7 +86,7 @@ class Monitor:
                 if isinstance(delivery, Block):
                     self._process(delivery)
                 elif isinstance(delivery, SourceError):
-                    self._go_deaf(delivery)
+                    self._go_deaf(delivery, self._capture.last_arrival)
                     self._emit(self._pipeline.interrupt("source_lost"))
             if self._stop.is_set():
                 stop_capture.set()
@@ -102,7 +105,8 @@ class Monitor:
     def _open_outputs(self, style: Style, with_status: bool) -> None:
         settings, faults, outputs = self._settings, self._faults, self._outputs
         if settings.log.enabled:
-            self._log = EventLog(settings.log, faults, settings.mqtt.name if settings.mqtt.host else None)
+            mqtt_name = settings.mqtt.name if settings.mqtt.host else None
+            self._log = EventLog(settings.log, faults, mqtt_name, clips_folder=settings.clips.folder)
             outputs.append(self._log)
         if settings.mqtt.host:
             from twinear.monitor.outputs.mqtt import MqttOutput  # needs the `mqtt` extra
@@ -144,17 +148,29 @@ class Monitor:
         if not is_dead(block.samples):
             self._dead_seconds = 0
             if self._status != "listening":
-                self._status = "listening"
+                self._log_deafness(block.arrived - self._real_seconds(block, block.end - block.start))
+                self._status, self._deaf_since = "listening", None
                 self._faults.clear("input")
             return
         self._dead_seconds += block.end - block.start
         if self._dead_seconds >= DEAD_SECONDS:
             self._dead_seconds = 0
-            self._go_deaf(_DEAD)
+            self._go_deaf(_DEAD, block.arrived - self._real_seconds(block, DEAD_SECONDS))
             if self._settings.input.is_microphone:  # a sound server may have moved us to a silent device
                 self._capture.reopen()
 
-    def _go_deaf(self, reason: object) -> None:
+    def _real_seconds(self, block: Block, audio_seconds: float) -> float:
+        """How long that much audio took to come. A recording that is piped in takes no time."""
+        return 0 if self._pipeline.is_ahead_of(block.arrived) else audio_seconds
+
+    def _log_deafness(self, until: float) -> None:
+        if self._log and (since := self._deaf_since) is not None and until > since:
+            name, began = f"{self._pipeline.id_prefix}{since:.3f}", timestamp(self._clock.at(since))
+            self._log.note_deafness(DeafRecord(name, began, round(until - since, 2)))
+
+    def _go_deaf(self, reason: object, since: float) -> None:
+        if self._deaf_since is None:
+            self._deaf_since = since
         self._status = "deaf"
         self._faults.report("input", reason)
         self._faults.log_changes()
@@ -174,7 +190,7 @@ class Monitor:
         now = time.monotonic()
         self._next_tick = now + _TICK_SECONDS
         if self._status != "deaf" and self._is_stuck():
-            self._go_deaf(_STUCK)
+            self._go_deaf(_STUCK, self._capture.last_arrival)
             self._emit(self._pipeline.interrupt("source_lost"))
         faults = self._faults.current()
         health = HealthRecord(
@@ -195,5 +211,6 @@ class Monitor:
             self._emit([health])
         if self._log and now >= self._next_progress:
             self._next_progress = now + _PROGRESS_SECONDS
+            self._log_deafness(now)
             for event in self._pipeline.unfinished_events():
                 self._log.send(event)

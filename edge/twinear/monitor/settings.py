@@ -56,7 +56,7 @@ class InputSettings:
 class LogSettings:
     enabled: bool = True
     path: str = ""
-    max_mb: Annotated[float, Between(0.1, 100_000)] = 50
+    max_mb: Annotated[float, Between(0.1, 100_000)] = 200
 
     @property
     def file(self) -> Path:

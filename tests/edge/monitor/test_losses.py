@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.edge.monitor.rig import RATE, bursts, collect_lines, noise, pcm, wait_for
+from twinear.history.records import EventRecord, timestamp
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import EventRecord, timestamp
 from twinear.monitor.outputs.clips import ClipSaver
 from twinear.monitor.settings import ClipSettings, LogSettings, Settings
 from twinear.monitor.sources.capture import Block

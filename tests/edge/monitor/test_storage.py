@@ -12,9 +12,9 @@ import soundfile
 from tests.edge.monitor.rig import RATE, bursts, pcm
 from twinear.errors import TwinearError
 from twinear.events.tracker import Event
+from twinear.history import database
+from twinear.history.records import LevelRecord, event_record, timestamp, unix_time
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import LevelRecord, event_record, timestamp
-from twinear.monitor.outputs import database
 from twinear.monitor.outputs.event_log import EventLog
 from twinear.monitor.settings import LogSettings
 
@@ -54,7 +54,7 @@ def test_the_oldest_entries_make_room(path, logged):
     write(path, [event(number, "x" * 900) for number in range(200)], max_mb=0.1)
     assert path.stat().st_size <= 100_000
     ids = [int(record["id"]) for record in logged()]
-    assert len(ids) > 40 and ids == list(range(200 - len(ids), 200))
+    assert len(ids) > 30 and ids == list(range(200 - len(ids), 200))
 
 
 def test_lowering_the_cap_shrinks_the_file(path, logged):
@@ -214,3 +214,25 @@ def test_clips_hold_the_event_stay_under_the_cap_and_spare_other_files(listen, t
     assert [clip.stem.rpartition("_")[2] for clip in clips] == [event["id"] for event in events]
     span = slice(round((events[0]["start"] - 1) * RATE), round((events[0]["end"] + 1) * RATE))
     assert np.array_equal(soundfile.read(clips[0], dtype="int16")[0], np.frombuffer(pcm(bursts(5)), "<i2")[span])
+
+
+def test_the_log_names_each_clip_and_keeps_the_calibration(listen, tmp_path):
+    listener = listen("--input", "-", "--clips", tmp_path / "my clips%", "--calibration-db", 90)
+    listener.feed(bursts(2))
+    assert listener.end_input() == 0
+    events = list(database.read_events(listener.log))
+    assert [database.full_path(listener.log, each.clip) for each in events] == sorted(tmp_path.glob("my clips%/*"))
+    assert [each.calibration_db for each in (*events, *database.read_levels(listener.log))] == [90] * 3
+
+
+def test_a_deaf_time_is_logged_from_the_last_audio_on_and_causes_no_write(listen):
+    listener = listen("--input", "-")
+    listener.until_status("starting")
+    before = listener.log.read_bytes()
+    listener.feed(np.zeros(RATE))
+    listener.until_status("deaf")
+    assert listener.log.read_bytes() == before and listener.end_input() == 0
+    with database.connect(listener.log) as connection:
+        ((began, seconds),) = connection.execute("SELECT time, seconds FROM deaf")
+    noticed = next(health["time"] for health in listener.records("health") if health["status"] == "deaf")
+    assert seconds >= 5 and unix_time(noticed) - unix_time(began) >= 4.9

@@ -10,8 +10,8 @@ import zlib
 from contextlib import suppress
 
 from twinear.errors import TwinearError
-from twinear.monitor.messages import EventRecord
-from twinear.monitor.outputs import database
+from twinear.history import database
+from twinear.history.records import EventRecord
 from twinear.monitor.outputs.event_log import EventLog
 
 

@@ -13,9 +13,11 @@ from pathlib import Path
 import numpy as np
 
 from twinear.common.files import atomic_path
+from twinear.common.formatting import counted
 from twinear.errors import TwinearError
+from twinear.history.records import EventRecord
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import EventRecord, Loss, Record, counted
+from twinear.monitor.messages import Loss, Record
 from twinear.monitor.outputs.home_assistant import class_key
 from twinear.monitor.outputs.worker import Worker
 from twinear.monitor.settings import LogSettings, Settings
@@ -24,7 +26,8 @@ from twinear.monitor.sources.source import SAMPLE_BYTES
 
 _MARGIN_SECONDS = 1  # before and after the sound
 _LATE_SECONDS = 4  # an event is announced after it began
-_OWN_NAME = re.compile(r"(\.partial-\d+-)?\d{8}T\d{6}Z_.*_[\da-f]{12}-\d+\.wav")  # no other file is ever deleted
+# No other file is ever deleted. A clip of `detect` has its second in the recording, whatever that is called.
+_OWN_NAME = re.compile(r"(?!.*_\d+\.\ds_)(\.partial-\d+-)?\d{8}T\d{6}Z_.*_[\da-f]{12}-\d+\.wav")
 _WAV_HEADER_BYTES = 44
 _JOURNAL_BYTES = 1e6  # what the log needs beyond its own size during a write
 
@@ -47,6 +50,10 @@ def write_wav(path: Path, parts: list[np.ndarray], sample_rate: int) -> None:
 
 def wav_bytes(parts: list[np.ndarray]) -> int:
     return _WAV_HEADER_BYTES + sum(part.nbytes for part in parts)
+
+
+def clip_name(start: EventRecord) -> str:
+    return f"{re.sub('[-:]', '', start.time[:19])}Z_{class_key(start.label)}_{start.id}.wav"
 
 
 def clip_span(start: float, end: float, max_seconds: float) -> tuple[float, float]:
@@ -90,9 +97,7 @@ class ClipSaver:
         if not isinstance(record, EventRecord):
             return
         if record.type == "start":
-            time = re.sub("[-:]", "", record.time[:19])
-            name = f"{time}Z_{class_key(record.label)}_{record.id}.wav"
-            self._wanted[record.id] = name, *clip_span(record.start, math.inf, self._max_seconds)
+            self._wanted[record.id] = clip_name(record), *clip_span(record.start, math.inf, self._max_seconds)
         elif record.id in self._wanted:
             name = self._wanted[record.id][0]
             self._wanted[record.id] = name, *clip_span(record.start, record.end, self._max_seconds)

@@ -1,4 +1,4 @@
-"""Writes events immediately. Levels and MQTT receipts wait for the next write, to spare the SD card.
+"""Writes events immediately. Levels, deaf times and MQTT receipts wait for the next write, to spare the SD card.
 
 What the log cannot take when the monitor stops goes into a small log beside it, which the next run merges.
 """
@@ -7,15 +7,19 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 from twinear.common.files import atomic_path, check_writable
+from twinear.common.formatting import counted
 from twinear.errors import TwinearError
+from twinear.history import database
+from twinear.history.database import Entry, Receipt
+from twinear.history.records import DeafRecord, EventRecord, LevelRecord
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import EventRecord, LevelRecord, Loss, Record, as_json, counted
-from twinear.monitor.outputs import database
-from twinear.monitor.outputs.database import Entry, Receipt
+from twinear.monitor.messages import Loss, Record, as_json
+from twinear.monitor.outputs.clips import clip_name
 from twinear.monitor.outputs.worker import Worker
 from twinear.monitor.settings import LogSettings
 
@@ -26,10 +30,15 @@ _WAIT_SECONDS = 0.5
 
 
 class EventLog:
-    def __init__(self, settings: LogSettings, faults: Faults, mqtt_name: str | None = None) -> None:
+    def __init__(
+        self, settings: LogSettings, faults: Faults, mqtt_name: str | None = None, *, clips_folder: str = ""
+    ) -> None:
         self.path, self._max_bytes, self._is_default_path = settings.file, settings.max_mb * 1e6, not settings.path
         self._faults, self._mqtt_name = faults, mqtt_name
         self._deferred: deque[Entry] = deque()  # levels and MQTT receipts, whose loss in a crash costs little
+        self._deafness: dict[str, DeafRecord] = {}  # deferred too, by id; a loose cable must not hasten a write
+        self._clips_folder = database.stored_path(self.path, Path(clips_folder)) if clips_folder else None
+        self._clips: dict[str, str] = {}  # of the open events, by id
         self._last_write = time.monotonic()
         self._slow = False
         self._pruned_unsent = 0
@@ -46,24 +55,32 @@ class EventLog:
         return self._worker.waiting > 0
 
     def send(self, record: Record) -> None:
-        if isinstance(record, EventRecord) and record.ended_by:
-            self._flush(record)
+        if isinstance(record, EventRecord) and not record.ended_by:
+            if self._clips_folder:
+                self._clips[record.id] = str(Path(self._clips_folder, clip_name(record)))
+        elif isinstance(record, EventRecord):
+            self._flush(replace(record, clip=self._clips.get(record.id)))
+            if record.ended_by != "unfinished":
+                self._clips.pop(record.id, None)
             # Normally an event is on the disk before any other output tells of it. A slow disk is not waited for.
             self._slow = not self._worker.wait(0 if self._slow else _WAIT_SECONDS)
         elif isinstance(record, LevelRecord):
             self._deferred.append(record)
         is_due = len(self._deferred) >= _DEFERRED_RECORDS or time.monotonic() - self._last_write > _DEFERRED_SECONDS
-        if self._deferred and is_due:
+        if (self._deferred or self._deafness) and is_due:
             self._flush()
+
+    def note_deafness(self, record: DeafRecord) -> None:
+        self._deafness[record.id] = record
 
     def mark_sent(self, event_id: str) -> None:
         self._deferred.append(Receipt(event_id))
 
     def close(self) -> Loss | None:
-        if self._deferred:
+        if self._deferred or self._deafness:
             self._flush()
         entries = list(chain.from_iterable(self._worker.close(timeout=5)))
-        records = [entry for entry in entries if not isinstance(entry, Receipt)]
+        records = [entry for entry in entries if isinstance(entry, EventRecord | LevelRecord)]
         causes, remedy, lines = [], "Check free space, and that no other program locks the log", []
         if records:
             causes.append(f"{_count(records)} could not be written to {self.path}")
@@ -80,7 +97,8 @@ class EventLog:
 
     def _flush(self, *urgent: EventRecord) -> None:
         self._last_write = time.monotonic()
-        self._worker.add([*(self._deferred.popleft() for _ in range(len(self._deferred))), *urgent])
+        deafness, self._deafness = self._deafness.values(), {}
+        self._worker.add([*(self._deferred.popleft() for _ in range(len(self._deferred))), *deafness, *urgent])
 
     def _write(self, batches: list[list[Entry]]) -> None:
         try:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -21,13 +22,17 @@ _STEM_BYTES = 100
 _OTHERWISE = "or give --no-clips"
 
 
+def is_clip(path: Path) -> bool:
+    return re.fullmatch(r".*_\d+\.\ds_.*_[\da-f]{12}-[\da-f-]+\.wav", path.name) is not None
+
+
 class FileClips:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._folder = settings, Path(settings.clips.folder)
         check_writable(self._folder, folder=True, remedy=f"Change clips.folder, {_OTHERWISE}")
         self._sizes = {path: path.stat().st_size for path in self._folder.glob("*.wav") if path.is_file()}
         self._used = sum(self._sizes.values())
-        self.saved = 0
+        self.saved: dict[str, Path] = {}  # by event id
 
     def save(self, recording: Path, events: Sequence[Event]) -> None:
         """Reads the recording once more. The same command gives the same names again."""
@@ -39,11 +44,9 @@ class FileClips:
         origin = hashlib.sha256(os.fsencode(recording.resolve())).hexdigest()[:12]  # folders may share file names
         with closing(_cut(recording, events, self._settings.clips.max_seconds)) as clips:
             for event, parts, rate in clips:
-                self._write(
-                    self._folder / f"{stem}_{event.start:.1f}s_{class_key(event.label)}_{origin}-{event.id}.wav",
-                    parts,
-                    rate,
-                )
+                name = f"{stem}_{event.start:.1f}s_{class_key(event.label)}_{origin}-{event.id}.wav"
+                self._write(self._folder / name, parts, rate)
+                self.saved[event.id] = self._folder / name
 
     def _write(self, path: Path, parts: list[np.ndarray], rate: int) -> None:
         size = wav_bytes(parts)
@@ -54,7 +57,6 @@ class FileClips:
             raise TwinearError(f"The disk of {self._folder} is nearly full", f"Free some space, {_OTHERWISE}")
         write_wav(path, parts, rate)
         self._used, self._sizes[path] = used, size
-        self.saved += 1
 
 
 def _cut(

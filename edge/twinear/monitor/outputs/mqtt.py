@@ -14,8 +14,9 @@ from threading import Thread
 from paho.mqtt.client import MQTTMessage
 
 from twinear.common.formatting import json_line
+from twinear.history.records import EventRecord, LevelRecord
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import EventRecord, LevelRecord, Loss, Record, as_json, json_fields
+from twinear.monitor.messages import Loss, Record, as_json, json_fields
 from twinear.monitor.outputs.backlog import Backlog
 from twinear.monitor.outputs.broker import make_client
 from twinear.monitor.outputs.event_log import EventLog

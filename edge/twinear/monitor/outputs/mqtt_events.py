@@ -15,9 +15,10 @@ from paho.mqtt.client import Client
 from paho.mqtt.enums import MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
-from twinear.common.formatting import json_line
+from twinear.common.formatting import counted, json_line
+from twinear.history.records import EventRecord
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import EventRecord, Loss, as_json, counted, json_fields
+from twinear.monitor.messages import Loss, as_json, json_fields
 from twinear.monitor.outputs.backlog import Backlog
 from twinear.monitor.outputs.broker import make_client
 from twinear.monitor.outputs.home_assistant import topic

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from threading import Event
 
+from twinear.common.formatting import counted
 from twinear.errors import TwinearError
 from twinear.monitor.faults import Faults
-from twinear.monitor.messages import Loss, Record, counted
+from twinear.monitor.messages import Loss, Record
 from twinear.monitor.outputs.worker import Worker
 
 _MOST_LINES = 2000

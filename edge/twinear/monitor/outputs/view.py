@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from twinear.errors import printable
 from twinear.events.levels import calibrated
-from twinear.monitor.messages import EventRecord, HealthRecord, Record, describe, describe_health
+from twinear.history.records import EventRecord
+from twinear.monitor.messages import HealthRecord, Record, describe, describe_health
 from twinear.monitor.outputs.standard_output import StandardOutput
 from twinear.results import Decision
 

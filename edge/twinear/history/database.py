@@ -1,19 +1,22 @@
 """The event log's SQLite file: its format, and the queries on it."""
 
 import glob
+import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from itertools import starmap
 from pathlib import Path
+from urllib.parse import quote, unquote_to_bytes
 
 from twinear.errors import TwinearError
-from twinear.monitor.messages import EVENT_KEYS, LEVEL_KEYS, EventRecord, LevelRecord, timestamp
+from twinear.history.records import DeafRecord, EventRecord, LevelRecord, timestamp
 
 APPLICATION_ID = 0x54774561
-_COLUMNS = {"events": EVENT_KEYS, "levels": LEVEL_KEYS}
+_TABLES = {EventRecord: "events", LevelRecord: "levels", DeafRecord: "deaf"}
+_COLUMNS = {table: [field.name for field in fields(record)] for record, table in _TABLES.items()}
 _PAGE_ROWS = 5000
 _PAGE_BYTES = 4096
 _HIGHEST_PLAUSIBLE_VERSION = 200
@@ -34,7 +37,23 @@ PRAGMA user_version = 1;
 COMMIT;
 """
 # The SQL statements that lead from version 1 to 2, from 2 to 3, and so on. To change the format, append a step.
-MIGRATIONS: list[tuple[str, ...]] = []
+MIGRATIONS: list[tuple[str, ...]] = [
+    (
+        "ALTER TABLE events ADD COLUMN calibration_db REAL",
+        "ALTER TABLE events ADD COLUMN clip TEXT",
+        "ALTER TABLE events ADD COLUMN recording TEXT",
+        "ALTER TABLE levels ADD COLUMN fast_max_dba REAL",
+        "ALTER TABLE levels ADD COLUMN distribution BLOB",
+        "ALTER TABLE levels ADD COLUMN calibration_db REAL",
+        "ALTER TABLE levels ADD COLUMN recording TEXT",
+        "CREATE TABLE deaf (id TEXT NOT NULL UNIQUE, time TEXT NOT NULL, seconds REAL, recording TEXT)",
+        "CREATE TABLE recordings (id TEXT PRIMARY KEY, name TEXT, digest TEXT, time TEXT, seconds REAL)",
+        # `label` is what the sound really was: the event's own class, another, or `unknown`.
+        "CREATE TABLE marks (event TEXT PRIMARY KEY, label TEXT NOT NULL)",
+        # The latest time among the rows that each table has lost to make room.
+        "CREATE TABLE pruned (name TEXT PRIMARY KEY, time TEXT NOT NULL)",
+    ),
+]
 
 
 @dataclass(frozen=True)
@@ -44,7 +63,7 @@ class Receipt:
     event_id: str
 
 
-Entry = EventRecord | LevelRecord | Receipt
+Entry = EventRecord | LevelRecord | DeafRecord | Receipt
 
 
 class LogUnavailable(TwinearError):
@@ -150,12 +169,27 @@ def _names(table: str) -> str:
 def store(database: sqlite3.Connection, entry: Entry, mqtt_name: str | None) -> None:
     if isinstance(entry, Receipt):
         database.execute("UPDATE events SET unsent_for = NULL WHERE id = ?", [entry.event_id])
-    elif isinstance(entry, LevelRecord):
-        database.execute(f"INSERT INTO levels ({_names('levels')}) VALUES (?, ?, ?, ?)", [*vars(entry).values()])
-    else:
-        values = [*vars(entry).values(), mqtt_name]
-        marks = ", ".join("?" * len(values))
-        database.execute(f"INSERT OR REPLACE INTO events ({_names('events')}, unsent_for) VALUES ({marks})", values)
+        return
+    table = _TABLES[type(entry)]
+    names, values = _names(table), [*vars(entry).values()]
+    if isinstance(entry, EventRecord):
+        names, values = f"{names}, unsent_for", [*values, mqtt_name]
+    database.execute(f"INSERT OR REPLACE INTO {table} ({names}) VALUES ({', '.join('?' * len(values))})", values)
+
+
+def stored_path(log: Path, file: Path) -> str:
+    """Relative if it is in the log's folder, so that the two can be moved together. `full_path` undoes it."""
+    folder, file = log.resolve().parent, file.resolve()
+    return quote(os.fsencode(file.relative_to(folder) if file.is_relative_to(folder) else file), safe="/ ")
+
+
+def full_path(log: Path, stored: str) -> Path:
+    return log.resolve().parent / os.fsdecode(unquote_to_bytes(stored))
+
+
+def used_bytes(database: sqlite3.Connection) -> int:
+    pages = _number(database, "PRAGMA page_count") - _number(database, "PRAGMA freelist_count")
+    return pages * _number(database, "PRAGMA page_size")
 
 
 def pending_logs(path: Path) -> list[Path]:
@@ -168,41 +202,45 @@ def merge(database: sqlite3.Connection, path: Path) -> None:
     with connect(path, create=True) as other:
         events = other.execute(f"SELECT unsent_for, {_names('events')} FROM events ORDER BY rowid").fetchall()
         levels = other.execute(f"SELECT {_names('levels')} FROM levels ORDER BY rowid").fetchall()
+        deaf = other.execute(f"SELECT {_names('deaf')} FROM deaf ORDER BY rowid").fetchall()
     first = min((time for time, *_ in levels), default="~")
     known = set(database.execute(f"SELECT {_names('levels')} FROM levels WHERE time >= ?", [first]))
     with database:
         for mqtt_name, *event in events:
             store(database, EventRecord(*event), mqtt_name)
+        for span in deaf:
+            store(database, DeafRecord(*span), None)
         for level in levels:
             if level not in known:
                 store(database, LevelRecord(*level), None)
 
 
 def prune(database: sqlite3.Connection, max_bytes: float, *, spare_unsent: bool) -> int:
-    """Deletes from the table with more rows, in the order of writing, which a jump of the clock cannot upset.
+    """Deletes from the table with the most rows, in the order of writing, which a jump of the clock cannot upset.
 
     Returns how many of the deleted events were still to be sent. With `spare_unsent`, those go last of all.
+    Marked events stay.
     """
-
-    def used_bytes() -> int:
-        pages = _number(database, "PRAGMA page_count") - _number(database, "PRAGMA freelist_count")
-        return pages * _number(database, "PRAGMA page_size")
 
     def count(table: str, condition: str) -> int:
         return _number(database, f"SELECT count(*) FROM {table} WHERE {condition}")
 
-    if used_bytes() <= max_bytes:
+    if used_bytes(database) <= max_bytes:
         return 0
-    unsent_rows = "events", "unsent_for IS NOT NULL"
+    unmarked = "id NOT IN (SELECT event FROM marks)"
+    unsent_rows = "events", f"unsent_for IS NOT NULL AND {unmarked}"
+    events = "events", f"unsent_for IS NULL AND {unmarked}" if spare_unsent else unmarked
     unsent_before = count(*unsent_rows)
-    while used_bytes() > max_bytes:
-        rows = max(
-            [("events", "unsent_for IS NULL" if spare_unsent else "1"), ("levels", "1")], key=lambda r: count(*r)
-        )
+    while used_bytes(database) > max_bytes:
+        rows = max([events, ("levels", "1"), ("deaf", "1")], key=lambda each: count(*each))
         table, condition = rows if count(*rows) else unsent_rows
         oldest = f"SELECT rowid FROM {table} WHERE {condition} ORDER BY rowid LIMIT {count(table, condition) // 10 + 1}"
-        if not database.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})").rowcount:
+        (latest,) = database.execute(f"SELECT max(time) FROM {table} WHERE rowid IN ({oldest})").fetchone()
+        if latest is None:
             break
+        database.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})")
+        upsert = "INSERT INTO pruned VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET time = max(time, excluded.time)"
+        database.execute(upsert, [table, latest])
     return unsent_before - count(*unsent_rows)
 
 
