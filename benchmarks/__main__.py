@@ -5,6 +5,7 @@ from benchmarks.arm import arm
 from benchmarks.copies import copies
 from benchmarks.monitor import monitor
 from benchmarks.paper import paper
+from benchmarks.report import report
 from benchmarks.reproduce import reproduce
 from benchmarks.scale import scale
 from benchmarks.ship import ship
@@ -13,7 +14,7 @@ from twinear.cli import log_progress
 
 
 @click.group(
-    commands=[speed, paper, accuracy, scale, monitor, arm, reproduce, copies, ship], invoke_without_command=True
+    commands=[speed, paper, accuracy, scale, monitor, report, arm, reproduce, copies, ship], invoke_without_command=True
 )
 @click.pass_context
 def main(context: click.Context) -> None:

@@ -87,6 +87,12 @@ def test_the_monitors_commands(run, folder, microphone):
     assert "siren" in "".join(map(run, queries))
 
 
+def test_the_reports_commands(run, folder):
+    shutil.copy("street.wav", "20260601_225950.WAV")
+    assert all(run(line) for line in commands("docs/reports.md") if line.split()[1] != "review")
+    assert "siren" in Path("garden.html").read_text() and "siren" in Path("report.html").read_text()
+
+
 def test_from_recording_to_a_tuned_model(run, folder, microphone):
     *recordings, train, convert, thresholds = commands("docs/tuning.md")
     for session in range(2):

@@ -17,6 +17,7 @@ _COMMANDS = {
     "detect": ("twinear.cli.detect", "Find timed events in long recordings"),
     "listen": ("twinear.cli.listen", "Monitor a microphone or a stream"),
     "events": ("twinear.cli.events", "Read the monitor's event log"),
+    "report": ("twinear.cli.report", "Write a page of events and levels from the log"),
     "devices": ("twinear.cli.devices", "List the microphones"),
     "record": ("twinear.cli.record", "Collect labelled clips with the microphone"),
     "thresholds": ("twinear.cli.thresholds", "Set event thresholds for a budget of false alarms"),

@@ -5,10 +5,17 @@ from pathlib import Path
 
 import click
 
-from twinear.cli.monitor_options import class_option, config_option, log_option, period_options, usual_log
+from twinear.cli.monitor_options import (
+    class_option,
+    config_option,
+    log_option,
+    period_options,
+    usual_log,
+    warn_of_absent_classes,
+)
 from twinear.cli.options import csv_option, json_option, one_format
 from twinear.common.formatting import csv_line, json_line
-from twinear.errors import printable, suggest
+from twinear.errors import printable
 from twinear.history import database
 from twinear.history.records import EVENT_KEYS, LEVEL_KEYS, EventRecord
 from twinear.history.times import HourCount, counts_by_hour, parse_time
@@ -66,9 +73,7 @@ def events(
 
 
 def _events(path: Path, span: list[datetime | None], classes: tuple[str, ...]) -> Iterable[EventRecord]:
-    if classes and (logged := database.labels(path)):
-        for name in sorted(set(classes) - set(logged)):
-            click.echo(printable(f"The log has no {name!r}. {suggest(name, logged)}."), err=True)
+    warn_of_absent_classes(path, classes)
     return (event for event in database.read_events(path, *span) if not classes or event.label in classes)
 
 

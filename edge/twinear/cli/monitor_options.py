@@ -13,6 +13,8 @@ from twinear.audio.samples import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE
 from twinear.classifier import Classifier
 from twinear.cli.options import PATH
 from twinear.common.schema import parse
+from twinear.errors import printable, suggest
+from twinear.history import database
 from twinear.model.file import DEFAULT_MODEL
 from twinear.monitor.settings import SERVICE_LOG, Settings, check_classes, load_settings
 
@@ -27,7 +29,7 @@ class_option = click.option(
 )
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         for option in reversed(options):
             command = option(command)
@@ -36,11 +38,11 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return decorate
 
 
-period_options = _together(
+period_options = together(
     click.option("--since", metavar="TIME", help="Such as 2026-05-31, '2026-05-31 22:00', today, 30m, 12h or 7d."),
     click.option("--until", metavar="TIME", help="Up to this moment, which is left out."),
 )
-input_options = _together(
+input_options = together(
     click.option(
         "--input",
         "source",
@@ -57,7 +59,7 @@ input_options = _together(
         "--channels", type=click.IntRange(1, MAX_CHANNELS), metavar="N", help="[default: the microphone's; 1 for -]"
     ),
 )
-event_options = _together(
+event_options = together(
     class_option,
     click.option(
         "--threshold", type=click.FloatRange(0, 1), metavar="SCORE", help="The score that starts an event of any class."
@@ -86,6 +88,12 @@ def settings_from(config: Path | None, **options: Any) -> Settings:
         return replace(section, **{key: value for key, value in given.items() if hasattr(section, key)})  # type: ignore[type-var]
 
     return replace(overruled(settings), input=overruled(settings.input), events=overruled(settings.events))
+
+
+def warn_of_absent_classes(log: Path, classes: tuple[str, ...]) -> None:
+    if classes and (logged := database.labels(log)):
+        for name in sorted(set(classes) - set(logged)):
+            click.echo(printable(f"The log has no {name!r}. {suggest(name, logged)}."), err=True)
 
 
 def usual_log(config: Path | None) -> Path:

@@ -279,4 +279,4 @@ def _rows(path: Path, table: str, since: datetime | None, until: datetime | None
 
 def labels(path: Path) -> list[str]:
     with connect(path) as database:
-        return [label for (label,) in database.execute("SELECT DISTINCT label FROM events ORDER BY label")]
+        return [label for (label,) in database.execute("SELECT label FROM events UNION SELECT label FROM marks")]

@@ -1,6 +1,10 @@
 import time
+from contextlib import closing
 
 import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.edge.monitor.rig import need
 
 
 @pytest.fixture(autouse=True)
@@ -16,3 +20,9 @@ def in_berlin(tmp_path):
 @pytest.fixture
 def log(tmp_path):
     return tmp_path / "events.db"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright, closing(playwright.chromium.launch(executable_path=need("chromium"))) as it:
+        yield it

@@ -1,0 +1,1 @@
+"""The report: one page, and its tables as CSV."""
