@@ -16,7 +16,6 @@ from twinear.audio.samples import (
     as_samples,
     channels_last,
     check_format,
-    make_finite,
     to_float,
 )
 from twinear.errors import AudioError
@@ -102,7 +101,7 @@ class Classifier:
         if samples.size == 0:
             raise AudioError("There are no samples", "Pass some audio")
         samples = channels_last(samples, None)
-        yield from self._score_blocks(map(_clean_copy, _in_blocks(samples)), sample_rate, samples.shape[1])
+        yield from self._score_blocks(map(to_float, _in_blocks(samples)), sample_rate, samples.shape[1])
 
     def _score_blocks(self, blocks: Iterator[np.ndarray], sample_rate: float, channels: int) -> Iterator[Evidence]:
         scorer = _Scorer(self, sample_rate, channels)
@@ -233,9 +232,8 @@ class Stream:
     def _decide(self, *, last: bool) -> list[Decision]:
         scorer = self._scorer = self._scorer or _Scorer(self._classifier, self._sample_rate, self._channels or 1)
         if self._chunks:
-            block, self._chunks = np.concatenate(self._chunks), []
-            make_finite(block)
-            scorer.add(block)
+            scorer.add(np.concatenate(self._chunks))
+            self._chunks = []
         decisions = [decision for batch in scorer.score(last=last) for decision in self._classifier.decisions(batch)]
         self._frames_wanted = 0 if last else scorer.frames_wanted
         return decisions
@@ -244,9 +242,3 @@ class Stream:
 def _in_blocks(samples: np.ndarray) -> Iterator[np.ndarray]:
     step = BLOCK_SAMPLES // samples.shape[1]
     return (samples[start : start + step] for start in range(0, len(samples), step))
-
-
-def _clean_copy(samples: np.ndarray) -> np.ndarray:
-    block = to_float(samples)
-    make_finite(block)
-    return block

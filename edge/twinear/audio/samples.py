@@ -15,6 +15,7 @@ from twinear.errors import AudioError
 MIN_SAMPLE_RATE, MAX_SAMPLE_RATE = 1000, 384_000
 MAX_CHANNELS = 32
 BLOCK_SAMPLES = 1 << 17  # larger blocks leave the cache, and come from the system page by page
+_QUICK_CHECK_SAMPLES = 9600
 _LOUDEST = 256  # 48 dB over full scale, which leaves room for recorders that save floats
 WIDEST_PCM = 2.0**32  # a sample beyond this is damage, on no scale
 
@@ -38,6 +39,8 @@ def check_format(sample_rate: float, channels: int = 1) -> None:
 
 def as_samples(audio: object) -> np.ndarray:
     """Whatever a caller passed as samples, as an array of numbers. It is not copied if it is one already."""
+    if type(audio) is np.ndarray and audio.ndim:
+        return audio
     if _is_bytes(audio) or (isinstance(audio, list | tuple) and audio and _is_bytes(audio[0])):
         raise AudioError(
             "bytes do not say how their samples are stored",
@@ -63,17 +66,21 @@ def _is_bytes(audio: object) -> bool:
 
 
 def to_float(samples: npt.ArrayLike) -> np.ndarray:
-    """A float32 copy with full scale at 1. Integers are read as PCM of their own width."""
+    """A finite float32 copy with full scale at 1. Integers are read as PCM of their own width."""
     array = np.asarray(samples)
     kind, size = array.dtype.kind, array.dtype.itemsize
     if kind == "f":
+        if _is_in_range(array):
+            return array.astype(np.float32)
         if count_at_integer_scale(array):
             raise AudioError(
                 f"float samples are over {_LOUDEST} times full scale, as integers would be",
                 "Divide them by 2**15, 2**23 or 2**31, so that full scale is 1",
             )
         with np.errstate(over="ignore"):  # make_finite deals with what overflows
-            return array.astype(np.float32)
+            floats = array.astype(np.float32)
+        make_finite(floats)
+        return floats
     if kind == "i" and size <= 4:
         floats = array.astype(np.float32)
         floats *= 2.0 ** (1 - 8 * size)
@@ -107,6 +114,9 @@ def channels_last(array: np.ndarray, channels: int | None) -> np.ndarray:
 
 
 def _is_in_range(floats: np.ndarray) -> bool:
+    # For a live chunk, one product is several times quicker than two comparisons. A large one would wake BLAS threads.
+    if floats.size <= _QUICK_CHECK_SAMPLES and floats.itemsize >= 4 and np.vdot(floats, floats) <= _LOUDEST**2:
+        return True
     return floats.size == 0 or bool(floats.max() <= _LOUDEST and floats.min() >= -_LOUDEST)
 
 

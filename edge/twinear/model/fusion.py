@@ -6,6 +6,7 @@ a model's classes exclude each other or are scored independently.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -52,8 +53,13 @@ def totals(belief: Belief, frame_power: np.ndarray, starts: Sequence[int] | np.n
 
 def answers(masses: np.ndarray) -> np.ndarray:
     """For each row of masses, the class with the most belief, or the number after the last if `other` has as much."""
-    best = masses[:, :-1].argmax(axis=1)
-    return np.where(masses[np.arange(len(masses)), best] > masses[:, -1], best, masses.shape[1] - 1)
+    order = _other_first(masses.shape[1])  # the first of equals wins
+    return order[masses.take(order, axis=1).argmax(axis=1)]
+
+
+@cache
+def _other_first(columns: int) -> np.ndarray:
+    return np.roll(np.arange(columns), 1)
 
 
 class Fusion:

@@ -95,7 +95,10 @@ class _Builder:
 
     def embed(self, maps: Tensor, wide: int, width: int, hop_steps: int) -> Tensor:
         """Many features, averaged over the hop, then the few mixtures of them that the teachers' answers need."""
-        means = layers.AveragePooling2D((hop_steps, 1))(self.convolve(maps, wide))
+        size, mean = (hop_steps, 1), keras.initializers.Constant(1 / hop_steps)
+        # XNNPACK has no int8 average, and a graph with a gap in it is slower.
+        fixed = layers.DepthwiseConv2D(size, size, use_bias=False, depthwise_initializer=mean, trainable=False)
+        means = (fixed if self._streaming else layers.AveragePooling2D(size))(self.convolve(maps, wide))
         return layers.Reshape((-1, width))(self.convolve(means, width, linear=True, gain=1, normalised=False))
 
 
@@ -159,5 +162,5 @@ def weight_arrays(network: keras.Model) -> dict[str, np.ndarray]:
 
 def set_weights(network: keras.Model, arrays: Mapping[str, np.ndarray]) -> None:
     for layer in network.layers:
-        for variable in layer.weights:
+        for variable in layer.trainable_weights:
             variable.assign(arrays[f"{network.name}_{layer.name}_{variable.name}"].astype(np.float32))
