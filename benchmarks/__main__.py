@@ -2,7 +2,9 @@ import click
 
 from benchmarks.accuracy import accuracy
 from benchmarks.arm import arm
+from benchmarks.backbones import backbones
 from benchmarks.copies import copies
+from benchmarks.general import general
 from benchmarks.monitor import monitor
 from benchmarks.paper import paper
 from benchmarks.report import report
@@ -14,7 +16,8 @@ from twinear.cli import log_progress
 
 
 @click.group(
-    commands=[speed, paper, accuracy, scale, monitor, report, arm, reproduce, copies, ship], invoke_without_command=True
+    commands=[speed, paper, accuracy, scale, monitor, report, arm, reproduce, copies, ship, backbones, general],
+    invoke_without_command=True,
 )
 @click.pass_context
 def main(context: click.Context) -> None:

@@ -1,6 +1,7 @@
 """Reads Google's int8 YAMNet file: its convolutions for `--backbone`, its activations as a teacher."""
 
 import hashlib
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,12 @@ def convolution_weights(path: Path, count: int) -> list[tuple[np.ndarray, np.nda
         (dequantised(op.inputs[1], np.int8).transpose(1, 2, 3, 0), dequantised(op.inputs[2], np.int32))
         for op in operators
     ]
+
+
+def class_names(path: Path) -> list[str]:
+    """In the order of its scores. The file is also a zip archive."""
+    with zipfile.ZipFile(path) as archive:
+        return archive.read("yamnet_label_list.txt").decode().splitlines()
 
 
 class YAMNet:

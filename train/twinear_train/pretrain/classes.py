@@ -18,6 +18,9 @@ class SoundClass:
     source: str | None = None
     generated: str | None = None
     related: tuple[str, ...] = ()
+    unsure_kinds: tuple[str, ...] = ()
+    incidental: bool = False
+    urgent: bool = False
 
     def is_named_by(self, file: SourceFile) -> bool:
         """By ESC-50's label or by the file's name, which is a weak hint: a tune may be called "Rain"."""

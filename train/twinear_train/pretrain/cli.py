@@ -12,7 +12,7 @@ from twinear.common.files import ARRAYS_FILE, check_output, check_writable
 @click.option("--teachers", required=True, type=PATH, help="A folder with the files of EfficientAT and YAMNet.")
 @click.option("--work", required=True, type=PATH, help="A folder for scenes and checkpoints.")
 @click.option("--out", required=True, type=PATH, help="The .npz file to write.")
-@click.option("--steps", type=click.IntRange(2), default=120_000, show_default=True, help="Batches to learn from.")
+@click.option("--steps", type=click.IntRange(2), default=80_000, show_default=True, help="Batches to learn from.")
 @click.option("--scenes", type=click.IntRange(10), default=2500, show_default=True, help="Scenes to make at a time.")
 @click.option("--bfloat16", is_flag=True, help="Compute in bfloat16, which is quicker on hardware that has it.")
 def pretrain(

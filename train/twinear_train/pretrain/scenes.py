@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twinear_train.data import acoustics, channels, synthesis
+from twinear_train.data import acoustics, synthesis
 from twinear_train.data.alerts import ALERTS
+from twinear_train.data.microphones import Microphones
 from twinear_train.data.synthesis import Rng, log_uniform, unit_rms
 from twinear_train.pretrain.corpus import NAMED, RATE, Corpus
 
@@ -20,7 +21,6 @@ _ALERT_SHARES = {"smoke_alarm": 0.24, "co_alarm": 0.08, "alarm_clock": 0.13, "te
 _ALERT_SHARES["beeper"] = 1 - sum(_ALERT_SHARES.values())
 _SYNTHETIC = [*synthesis.FAMILIES.values(), *[synthesis.motor, synthesis.engine, synthesis.siren, synthesis.horn] * 2]
 _SYNTHETIC.remove(synthesis.beeps)  # the alerts have beeps whose meaning is known
-_CODEC_SHARE = 0.13
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,9 @@ class Scene:
 class SceneMaker:
     def __init__(self, rng: Rng, corpus: Corpus, length: int) -> None:
         self._rng, self._corpus, self._length = rng, corpus, length
-        self._noises = [family(rng, length, RATE) for family in (synthesis.hiss, synthesis.hiss, synthesis.hum) * 4]
+        self._microphones = Microphones(
+            rng, length, RATE, (lambda: corpus.draw(rng, "rooms")) if "rooms" in corpus else None
+        )
 
     def scene(self) -> Scene:
         """One to three sounds, often over a background."""
@@ -95,28 +97,8 @@ class SceneMaker:
         return unit_rms(sound)
 
     def damaged(self, scenes: Sequence[Scene]) -> np.ndarray:
-        """(scenes, samples) as the student hears them. One codec serves each call."""
-        rng = self._rng
-        sounds = np.stack([self._recorded(scene.clean) for scene in scenes])
-        if (coded := rng.random(len(sounds)) < _CODEC_SHARE).any():
-            sounds[coded] = channels.through_codec(sounds[coded], RATE, rng.choice(list(channels.CODECS)))
-        return sounds
-
-    def _recorded(self, sound: np.ndarray) -> np.ndarray:
-        rng = self._rng
-        if rng.random() < 0.45:
-            sound = acoustics.colour(rng, sound, RATE, depth_db=rng.uniform(1, 5), room=rng.random() < 0.4)
-            if "rooms" in self._corpus and rng.random() < 0.12:
-                sound = acoustics.in_room(rng, sound, self._corpus.draw(rng, "rooms")[:RATE].astype(np.float32))
-        if rng.random() < 0.3:
-            noise = np.roll(self._noises[rng.integers(len(self._noises))], rng.integers(len(sound)))
-            sound = acoustics.add_noise(sound, noise, rng.uniform(10, 45))
-        peak = log_uniform(rng, 1, 8) if rng.random() < 0.07 else log_uniform(rng, 0.004, 1)
-        sound = channels.sixteen_bit(sound * np.float32(peak / (np.abs(sound).max() + 1e-9)))
-        line = rng.random()
-        if line < 0.14:
-            return channels.g711(sound, RATE)
-        return channels.band_limited(sound, RATE, 25 * int(rng.integers(280, 560))) if line < 0.2 else sound
+        """(scenes, samples) as the student hears them."""
+        return self._microphones.record([scene.clean for scene in scenes])
 
 
 def _choice(rng: Rng, shares: dict[str, float]) -> str:

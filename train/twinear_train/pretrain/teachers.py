@@ -2,7 +2,6 @@
 
 import csv
 import hashlib
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,8 +80,7 @@ class Teachers:
         self.efficientat = EfficientAT(folder / EFFICIENTAT_FILE)
         self._yamnet = yamnet.YAMNet(folder / YAMNET_FILE)
         self.classes = class_names(folder)
-        with zipfile.ZipFile(folder / YAMNET_FILE) as archive:
-            names = archive.read("yamnet_label_list.txt").decode().splitlines()
+        names = yamnet.class_names(folder / YAMNET_FILE)
         self._shared = [number for number, name in enumerate(names) if name in self.classes]
         self._places = [self.classes.index(names[number]) for number in self._shared]
 

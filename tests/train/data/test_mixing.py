@@ -1,0 +1,40 @@
+import numpy as np
+
+from tests.causal_model import CLASSES, scene
+from twinear.learn.heads import UNSURE
+from twinear.model.file import read_model
+from twinear_train.data import mixing
+from twinear_train.data.mixing import LabelledSound
+
+HOP = 7680
+
+
+def part(labels, first_hop, stop_hop, level):
+    samples = np.zeros(10 * HOP, np.float32)
+    samples[first_hop * HOP : stop_hop * HOP - 1] = np.random.default_rng(0).normal(
+        0, level, (stop_hop - first_hop) * HOP - 1
+    )
+    return LabelledSound(samples, np.array(labels))
+
+
+def test_a_class_is_present_where_it_is_audible_and_unsure_where_it_lingers_or_is_drowned():
+    bark, rain, mystery = part([1, 0, 0], 3, 4, 1), part([0, 1, 0], 0, 10, 0.02), part([0, 0, UNSURE], 8, 9, 0.02)
+    assert mixing._targets([bark, rain, mystery]).T.tolist() == [
+        [0, 0, 1, 1, UNSURE, UNSURE, 0, 0, 0],
+        [1, 1, UNSURE, UNSURE, 1, 1, 1, 1, 1],
+        [0, 0, 0, 0, 0, 0, 0, UNSURE, UNSURE],
+    ]
+
+
+def test_the_targets_line_up_with_what_a_detector_hears(causal_model):
+    def draw(rng):
+        number = rng.integers(3)
+        return LabelledSound(scene(CLASSES[number], int(rng.integers(100, 200)))[:24_000], np.eye(3)[number])
+
+    model, hiss = read_model(causal_model), LabelledSound(np.random.default_rng(0).normal(size=90_000), np.zeros(3))
+    made = mixing.mixtures(np.random.default_rng(0), model, draw, lambda _: hiss, 40)
+    assert [each.shape for each in made.embeddings] == [(40, 9, 256), (40, 9, 128)]
+    sirens = sum(each @ head[:-1, 2] for each, head in zip(made.embeddings, model.heads.values(), strict=True))
+    with_siren = (made.targets[..., 2] == 1).any(axis=1)
+    present, absent = (sirens[with_siren][made.targets[with_siren, :, 2] == value] for value in (1, 0))
+    assert np.mean(present[:, None] > absent) > 0.85
