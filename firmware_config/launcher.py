@@ -14,6 +14,7 @@ def launch() -> None:
     if not any(argument.partition("=")[0] == "--config" for argument in sys.argv):
         model = {"model": str(release / "model.twinear")}
         defaults = dict.fromkeys(("classify", "detect", "listen", "thresholds", "info", "verify", "bench"), model)
+        defaults["review"] = model
         defaults["doctor"] = {**model, "config": str(release.parents[3] / "etc/twinear/monitor.toml")}
     main(prog_name="twinear", default_map=defaults)
 

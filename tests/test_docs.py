@@ -15,6 +15,8 @@ import soundfile
 
 from tests.edge.monitor.virtual_microphone import NAME, virtual_microphone
 from tests.parity.emulation import board_wheels
+from twinear.history.database import read_events
+from twinear.history.marks import set_mark
 from twinear.model.file import find_model
 from twinear.monitor.settings import load_settings
 from twinear_convert.boards.profiles import load_board, load_system
@@ -90,6 +92,8 @@ def test_the_monitors_commands(run, folder, microphone):
 def test_the_reports_commands(run, folder):
     shutil.copy("street.wav", "20260601_225950.WAV")
     assert all(run(line) for line in commands("docs/reports.md") if line.split()[1] != "review")
+    set_mark(Path("garden.db"), next(read_events(Path("garden.db"))).id, "fox")
+    assert "1 clip" in run(commands("docs/reports.md")[-1])
     assert "siren" in Path("garden.html").read_text() and "siren" in Path("report.html").read_text()
 
 

@@ -3,7 +3,7 @@
 import glob
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
 from datetime import datetime
@@ -180,7 +180,12 @@ def store(database: sqlite3.Connection, entry: Entry, mqtt_name: str | None) -> 
 def stored_path(log: Path, file: Path) -> str:
     """Relative if it is in the log's folder, so that the two can be moved together. `full_path` undoes it."""
     folder, file = log.resolve().parent, file.resolve()
-    return quote(os.fsencode(file.relative_to(folder) if file.is_relative_to(folder) else file), safe="/ ")
+    return quoted((file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix())
+
+
+def quoted(name: str) -> str:
+    """A file's name need not be valid UTF-8, as SQLite's text must."""
+    return quote(os.fsencode(name), safe="/ ")
 
 
 def full_path(log: Path, stored: str) -> Path:
@@ -280,3 +285,12 @@ def _rows(path: Path, table: str, since: datetime | None, until: datetime | None
 def labels(path: Path) -> list[str]:
     with connect(path) as database:
         return [label for (label,) in database.execute("SELECT label FROM events UNION SELECT label FROM marks")]
+
+
+def events_with_marks(
+    database: sqlite3.Connection, condition: str, values: Sequence[object]
+) -> list[tuple[int, EventRecord, str | None]]:
+    """Each with its row and its mark. `condition` is SQL, and may end in an order and a limit."""
+    names = ", ".join(f'events."{name}"' for name in _COLUMNS["events"])
+    query = f"SELECT events.rowid, marks.label, {names} FROM events LEFT JOIN marks ON event = id WHERE {condition}"
+    return [(row, EventRecord(*event), mark) for row, mark, *event in database.execute(query, values).fetchall()]

@@ -107,6 +107,13 @@ def test_levels_on_different_scales_are_kept_apart(log, report):
     assert "not calibrated" in found["page"] and "offset of 110 dB" in found["page"]
 
 
+def test_overlapping_entries_are_pointed_out(log, report):
+    write_log(log, [minute(NOON + 60 * number) for number in range(5)])
+    assert "overlap in time" not in report()["page"]
+    write_log(log, [minute(NOON + number) for number in range(5)])
+    assert "overlap in time" in report()["page"]
+
+
 def test_a_version_1_log_says_what_it_lacks_and_is_left_unchanged(log, report):
     before = shutil.copy(Path(__file__).parents[2] / "stored/v1/events.db", log).read_bytes()
     found = report("--since", "2027-01-02 21:00")

@@ -8,6 +8,7 @@ import wave
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ import numpy as np
 from twinear.common.files import atomic_path
 from twinear.common.formatting import counted
 from twinear.errors import TwinearError
+from twinear.history import database
+from twinear.history.marks import marked_files
 from twinear.history.records import EventRecord
 from twinear.monitor.faults import Faults
 from twinear.monitor.messages import Loss, Record
@@ -28,6 +31,7 @@ _MARGIN_SECONDS = 1  # before and after the sound
 _LATE_SECONDS = 4  # an event is announced after it began
 # No other file is ever deleted. A clip of `detect` has its second in the recording, whatever that is called.
 _OWN_NAME = re.compile(r"(?!.*_\d+\.\ds_)(\.partial-\d+-)?\d{8}T\d{6}Z_.*_[\da-f]{12}-\d+\.wav")
+_MARKED_SHARE = 0.5  # of clips.max_mb
 _WAV_HEADER_BYTES = 44
 _JOURNAL_BYTES = 1e6  # what the log needs beyond its own size during a write
 
@@ -144,10 +148,32 @@ class ClipSaver:
         needed = used + size - self._max_bytes
         if (spare := spare_bytes(self._folder, self._log)) < size:
             needed = max(needed, min(size - spare, size - self._freed_bytes))
-        if needed > used:
-            raise TwinearError(f"The disk of {self._folder} is too full for clips", "Free some space")
+        if needed <= 0:
+            return
+        marked = self._marked_names()
+        spared = self._within_budget(marked)
+        if needed > used - sum(self._sizes[name] for name in spared):
+            remedy = "Free some space" + (", or raise clips.max_mb" if spared else "")
+            raise TwinearError(f"The disk of {self._folder} is too full for clips", remedy)
         while needed > 0:
-            oldest = next(iter(self._sizes))
+            oldest = next(name for name in self._sizes if name not in spared)
             (self._folder / oldest).unlink(missing_ok=True)
             freed = self._sizes.pop(oldest)
             needed, self._freed_bytes = needed - freed, self._freed_bytes + freed
+            if oldest in marked:
+                message = "Marked clips take over half of clips.max_mb, so the oldest are being deleted. Raise that."
+                self._faults.report("marked clips", message, lasts_seconds=600)
+
+    def _marked_names(self) -> set[str]:
+        """Raises while the log is locked, so that nothing is deleted until it can be asked."""
+        try:
+            return {path.name for path in marked_files(self._log.file)} if self._log.file.is_file() else set()
+        except (database.LogDamaged, database.NotALog):
+            return set()
+
+    def _within_budget(self, marked: set[str]) -> set[str]:
+        newest_first = [name for name in reversed(self._sizes) if name in marked]
+        totals = accumulate(self._sizes[name] for name in newest_first)
+        return {
+            name for name, total in zip(newest_first, totals, strict=True) if total <= _MARKED_SHARE * self._max_bytes
+        }

@@ -57,7 +57,7 @@ class EventLog:
     def send(self, record: Record) -> None:
         if isinstance(record, EventRecord) and not record.ended_by:
             if self._clips_folder:
-                self._clips[record.id] = str(Path(self._clips_folder, clip_name(record)))
+                self._clips[record.id] = f"{self._clips_folder}/{database.quoted(clip_name(record))}"
         elif isinstance(record, EventRecord):
             self._flush(replace(record, clip=self._clips.get(record.id)))
             if record.ended_by != "unfinished":

@@ -5,7 +5,10 @@ from datetime import datetime
 from importlib.resources import files
 from itertools import groupby, pairwise
 
+import numpy as np
+
 from twinear.common.files import FileKind, starts_with
+from twinear.events.levels import MINUTE_SECONDS
 from twinear.history.local_hours import PARTS, LocalHours, local
 from twinear.history.summary import Summary
 from twinear.pages.report import tables
@@ -39,10 +42,10 @@ def asset(name: str) -> str:
     return (files("twinear.pages") / "assets" / name).read_text(encoding="utf-8")
 
 
-def render(summary: Summary | None, title: str, *, head: str = "", top: str = "") -> str:
+def render(summary: Summary | None, title: str, *, head: str = "", top: str = "", explain_empty: bool = True) -> str:
     """`head` and `top` are HTML that the review adds."""
     period = f"<p>{_period(summary.hours)}</p>" if summary else ""
-    body = "\n".join(_sections(summary)) if summary else _EMPTY
+    body = "\n".join(_sections(summary)) if summary else _EMPTY * explain_empty
     return (
         f'{_HEAD}<meta name="viewport" content="width=device-width, initial-scale=1"><link rel="icon" href="data:,">'
         f"<title>{text(title)}</title><style>{asset('report.css')}</style>{head}\n"
@@ -125,6 +128,12 @@ def _notes(summary: Summary) -> Iterator[str]:
         )
     if len(summary.levels) > 1:
         yield "Levels on different scales are shown apart, and never averaged together."
+    audio = sum(float(levels.seconds.sum()) for levels in summary.levels)
+    if audio > 1.05 * np.diff(summary.heard).sum() + 2 * MINUTE_SECONDS:
+        yield (
+            "<b>Entries overlap in time</b>, so their times cannot all be right: monitors shared this log, a clock was "
+            "set back, or a recording was piped in faster than real time."
+        )
     if (until := summary.events_pruned_until) is not None:
         moment = _when(local(until, summary.hours.zone))
         yield f"<b>Events up to {moment} were deleted</b> to make room in the log, so counts until then are too low."
@@ -164,7 +173,7 @@ def _levels(summary: Summary) -> str:
     html = ""
     for scale, rows in groupby(tables.level_rows(summary), lambda row: row[0]):
         cells = ([names[part], *map(_level, levels), duration(seconds)] for _, part, seconds, *levels in rows)
-        html += _table(["", "Leq", "L10", "L50", "L90", "LFmax", "Monitored"], cells, UNITS[scale])
+        html += _table(["", "Leq", "L10", "L50", "L90", "LFmax", "Monitored"], cells, UNITS[scale], "whole")
     for scale, rows in groupby(tables.date_rows(summary) if len(summary.hours.dates) > 1 else (), lambda row: row[0]):
         lines = []
         for date, own in groupby(rows, lambda row: row[1]):
