@@ -5,6 +5,7 @@ from benchmarks.arm import arm
 from benchmarks.backbones import backbones
 from benchmarks.copies import copies
 from benchmarks.general import general
+from benchmarks.labels import labels
 from benchmarks.monitor import monitor
 from benchmarks.paper import paper
 from benchmarks.report import report
@@ -16,7 +17,7 @@ from twinear.cli import log_progress
 
 
 @click.group(
-    commands=[speed, paper, accuracy, scale, monitor, report, arm, reproduce, copies, ship, backbones, general],
+    commands=[speed, paper, accuracy, scale, monitor, report, arm, reproduce, copies, labels, ship, backbones, general],
     invoke_without_command=True,
 )
 @click.pass_context

@@ -30,14 +30,15 @@ def convert(run: Run, out: Path, *, card: Card | None = None, report: Callable[[
     rows = compare_on(run, model, _some_clips(run, MAX_GATE_CLIPS, validation=True))
     refitted = run.plan.recipe.method.fit == "heads"
     heard = " (the final heads were fitted on these too, so read the differences)" if refitted else ""
-    report(f"Keras float and the int8 runtime on {rows[0].clips} validation clips{heard}:\n{gate.table(rows)}")
+    kind = "validation" if run.outcome.held_out_clips else "training"
+    report(f"Keras float and the int8 runtime on {rows[0].clips} {kind} clips{heard}:\n{gate.table(rows)}")
     for row in rows:
         if row.fault:
             raise TwinearError(
                 f"No model was written: in int8, for {row.name}, {row.fault}",
                 "Train for longer or on more varied clips, then convert again",
             )
-    conversion = f"int8 gives Keras's label on {rows[-1].agreement:.1%} of {rows[-1].clips} validation clips"
+    conversion = f"int8 gives Keras's label on {rows[-1].agreement:.1%} of {rows[-1].clips} {kind} clips"
     given = {name: text for name, text in asdict(card or Card()).items() if text}
     card = replace(model.manifest.card, **{"conversion": conversion, **given})
     model = replace(model, manifest=replace(model.manifest, card=card))
@@ -66,21 +67,21 @@ def quantised_model(run: Run) -> Model:
 def compare_on(run: Run, model: Model, clips: Sequence[Clip]) -> list[gate.Comparison]:
     classes = run.plan.classes
     float_scores = run.logits(_examples(run, clips)).scores(run.outcome.streams, len(classes))
-    int8_scores = device_scores(model, [clip.path for clip in clips])
+    int8_scores = device_scores(model, clips)
     sizes = {name: (4 * run.networks[name].count_params(), len(content)) for name, content in model.networks.items()}
     return gate.compare(float_scores, int8_scores, label_numbers(clips, classes), sizes)
 
 
 def _some_clips(run: Run, most: int, *, validation: bool) -> list[Clip]:
     clips = [clip for clip, fold in zip(run.plan.clips, run.plan.folds, strict=True) if (fold == 0) == validation]
-    if validation:
-        clips = [clip for clip in clips if clip.label != UNKNOWN]
+    if validation:  # where none was held out, the training clips still show what rounding changes
+        clips = [clip for clip in clips or run.plan.clips if clip.label != UNKNOWN]
     return [clips[index] for index in np.sort(np.random.default_rng(run.plan.seed).permutation(len(clips))[:most])]
 
 
 def _examples(run: Run, clips: Sequence[Clip]) -> Examples:
     files = []
-    for cached in run.cache.clean([clip.path for clip in clips]):
+    for cached in run.cache.clean(clips):
         if not isinstance(cached, Cached):
             raise TwinearError(f"Conversion needs the run's audio: {cached.cause}", "Put the data back where it was")
         files.append(cached)

@@ -12,7 +12,7 @@ import twinear
 from twinear import TwinearError
 from twinear.features.extraction import Features
 from twinear.features.windowing import clip_windows
-from twinear.learn.dataset import read_dataset
+from twinear.learn.dataset import Clip, read_dataset
 from twinear.model.file import read_model
 from twinear.model.interpreter import Network
 from twinear_convert import conversion
@@ -98,7 +98,9 @@ def test_each_kind_of_network_trains_converts_classifies_and_listens(cli, toy_da
     heard = subprocess.run([*command, "--threshold", "0.2"], input=pcm.tobytes(), capture_output=True, check=True)
     # The network is barely trained, so the right answer is what its float weights say of this sound.
     soundfile.write(tmp_path / "live.wav", pcm, 16000)
-    logits = run.logits(Examples.gather(run.cache, run.cache.clean([tmp_path / "live.wav"]), [0]))
+    logits = run.logits(
+        Examples.gather(run.cache, run.cache.clean([Clip(str(tmp_path / "live.wav"), "siren", "")]), [0])
+    )
     (expected,) = logits.scores(run.outcome.streams, len(CLASSES))["fused"]
     scores = json.loads(cli("classify", "--model", model, "--json", tmp_path / "live.wav").stdout)["scores"]
     assert list(scores.values()) == pytest.approx(expected[:-1], abs=0.1)

@@ -8,10 +8,12 @@ from pathlib import Path
 import click
 
 from twinear.cli.options import PATH
+from twinear.cli.thresholds import partly_marked_option
 from twinear.common.files import check_writable
 from twinear.errors import printable
 from twinear.learn.dataset import read_dataset
 from twinear_train.data.splits import check_trainable
+from twinear_train.fit.readiness import closing_lines
 from twinear_train.recipes import DEFAULT_RECIPE, load_recipe, recipe_names
 
 recipe_option = click.option(
@@ -29,6 +31,7 @@ seed_option = click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=
 @recipe_option
 @backbone_option
 @background_option
+@partly_marked_option
 @epochs_option
 @seed_option
 @click.option("--test-fold", help="Leave this fold of the data out, to evaluate on later.")
@@ -39,23 +42,28 @@ def train(
     recipe: str | None,
     backbone: Path | None,
     background: Path | None,
+    partly_marked: bool,
     epochs: int | None,
     seed: int,
     test_fold: str | None,
     overwrite: bool,
 ) -> None:
-    """Train on DATA: a folder per class, a CSV of files and labels, UrbanSound8K or ESC-50.
+    """Train on DATA: a folder per class, recordings with Audacity or Raven labels, a CSV, UrbanSound8K or ESC-50.
 
     After an interruption, the same command resumes.
     """
     check_writable(out, folder=True)
-    chosen, clips = load_recipe(recipe or DEFAULT_RECIPE, epochs=epochs), read_dataset(data, background)
+    chosen = load_recipe(recipe or DEFAULT_RECIPE, epochs=epochs)
+    clips = read_dataset(data, background, partly_marked=partly_marked)
     check_trainable(clips)  # again after unusable files are dropped; here it spares the wait
     from twinear_train.fit import training  # loads Keras
 
     run = training.train(clips, out, chosen, seed=seed, yamnet_file=backbone, test_fold=test_fold, overwrite=overwrite)
-    scores = ", ".join(f"{name} {value:.1%}" for name, value in run.outcome.held_out_accuracy.items())
-    click.echo(f"Accuracy on {run.outcome.held_out_clips} validation clips, held out by recording: {scores}")
+    if count := run.outcome.held_out_clips:
+        scores = ", ".join(f"{name} {value:.1%}" for name, value in run.outcome.held_out_accuracy.items())
+        click.echo(f"Accuracy on {count} validation clips, held out by recording: {scores}")
+    for line in closing_lines(run.plan.clips, run.outcome.classes) if run.outcome.classes or not count else ():
+        click.echo(printable(line))
     click.echo(printable(f"Next: twinear convert {shlex.quote(str(out))} --out model.twinear"), err=True)
 
 

@@ -3,17 +3,23 @@
 import base64
 import html
 import io
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+import soundfile
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from twinear.errors import printable
 from twinear.features.extraction import Features
+from twinear.learn.clip_audio import clip_samples
+from twinear.learn.dataset import Clip
 from twinear.model.manifest import UNKNOWN
 from twinear.pages.spectrogram import draw_spectrogram, new_figure
 from twinear_convert.evaluate import tables
+from twinear_convert.evaluate.events import Events
 from twinear_convert.evaluate.metrics import Calibration, Curves, Mistake, Summary
 
 _STYLE = """
@@ -25,6 +31,7 @@ th:first-child { text-align: left } img { max-width: 100% }
 .matrix thead th:not(:first-child) span { writing-mode: vertical-rl; rotate: 180deg }
 .matrix thead th { vertical-align: bottom } .matrix td { text-align: center; min-width: 1.6rem }
 .mistakes { display: grid; grid-template-columns: repeat(auto-fill, minmax(19rem, 1fr)); gap: 1.5rem }
+h3 { font-size: 1rem } .doubtful audio { width: 16rem; display: block } .doubtful tbody th { font-weight: normal }
 figure { margin: 0; overflow-wrap: anywhere } audio { width: 100%; height: 2rem }
 """
 
@@ -32,12 +39,11 @@ figure { margin: 0; overflow-wrap: anywhere } audio { width: 100%; height: 2rem 
 def page(summary: Summary, features: Features) -> str:
     details = f"fused, {summary.details_of}"
     sections = {
-        "Accuracy": _table(tables.accuracy_rows(summary))
-        + "<ul>"
-        + "".join(f"<li>{_text(line)}</li>" for line in tables.findings(summary))
-        + "</ul>",
-        "Each class": _table(tables.class_rows(summary)),
+        "Events, at the model's own thresholds": _events(summary.events),
+        "Clips": _table(tables.accuracy_rows(summary)) + _list(tables.findings(summary)),
+        "Right answers for each class": _table(tables.class_rows(summary)),
         f"Confusion ({details})": _confusion(summary),
+        "Labels to check": _doubtful(summary.doubtful_labels),
         f"Calibration ({details})": _calibration(summary.calibration),
         "Training": _curves(summary.curves),
         "Worst mistakes": _mistakes(summary.mistakes, features),
@@ -63,6 +69,40 @@ def _grid(header: Sequence[str], rows: Sequence[tuple[str, str]], kind: str = ""
 
 def _table(rows: list[list[str]]) -> str:
     return _grid(rows[0], [(name, "".join(f"<td>{_text(cell)}</td>" for cell in cells)) for name, *cells in rows[1:]])
+
+
+def _list(lines: Sequence[str]) -> str:
+    return (
+        "<ul>" + "".join(f"<li>{_text(line).replace('`unknown`', '<i>unknown</i>')}</li>" for line in lines) + "</ul>"
+    )
+
+
+def _events(events: Events | None) -> str:
+    if not (events and events.conditions):
+        return f"<p>{tables.NO_EVENTS}</p>"
+    overall, by_class = _table(tables.condition_rows(events)), _table(tables.class_event_rows(events))
+    return f"{overall}{_list(tables.event_findings(events))}<h3>{tables.EACH_CELL}</h3>{by_class}"
+
+
+def _link(mistake: Mistake) -> str:
+    """A media fragment makes the browser play only the span."""
+    fragment = "" if mistake.end is None else f"#t={mistake.start:.3f},{mistake.end:.3f}"
+    return html.escape(Path(mistake.file).as_uri() + fragment)
+
+
+def _doubtful(doubtful: Sequence[Mistake]) -> str:
+    rows = [
+        (
+            tables.place(each),
+            f"<td>{_text(tables.label_of(each))}</td><td>{_text(each.answer)}</td><td>{each.confidence:.0%}</td>"
+            f'<td><audio controls preload="none" src="{_link(each)}"></audio></td>',
+        )
+        for each in doubtful
+    ]
+    if not rows:
+        return "<p>No clip sounds more like another class than like its own.</p>"
+    advice = "<p>The likeliest errors come first. Listen before you change one: the model makes mistakes too.</p>"
+    return advice + _grid(["clip", "label", "sounds like", "score", ""], rows, "doubtful")
 
 
 def _confusion(summary: Summary) -> str:
@@ -120,17 +160,27 @@ def _curves(curves: Curves) -> str:
         return "<p>One line for each stream of each run.</p>" + _image(figure, "Training curves")
 
 
+@contextmanager
+def _as_file(mistake: Mistake, rate: int) -> Iterator[Path]:
+    if mistake.end is None:
+        yield Path(mistake.file)
+        return
+    ((_, samples),) = clip_samples([Clip(mistake.file, "", "", None, mistake.start or 0, mistake.end)], rate)
+    with tempfile.TemporaryDirectory() as folder:
+        soundfile.write(path := Path(folder, "span.wav"), samples, rate, "FLOAT")
+        yield path
+
+
 def _mistakes(mistakes: list[Mistake], features: Features) -> str:
     cards = []
     for mistake in mistakes:
-        path = Path(mistake.file)
-        with new_figure(3.6, 1.7) as figure:
+        with new_figure(3.6, 1.7) as figure, _as_file(mistake, features.settings.sample_rate) as path:
             draw_spectrogram(figure.subplots(), features, path)
             picture = _image(figure, "Spectrogram")
-        link = html.escape(path.as_uri())
+        link = _link(mistake)
         cards.append(
-            f"<figure><figcaption><b>{_text(mistake.label)}</b> heard as <b>{_text(mistake.answer)}</b>, "
-            f'{mistake.confidence:.0%}<br><a href="{link}">{_text(path.name)}</a></figcaption>'
+            f"<figure><figcaption><b>{_text(tables.label_of(mistake))}</b> heard as <b>{_text(mistake.answer)}</b>, "
+            f'{mistake.confidence:.0%}<br><a href="{link}">{_text(tables.place(mistake))}</a></figcaption>'
             f'{picture}<audio controls preload="metadata" src="{link}"></audio></figure>'
         )
     return f'<div class="mistakes">{"".join(cards)}</div>' if cards else "<p>There are none.</p>"

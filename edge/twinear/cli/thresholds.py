@@ -16,6 +16,12 @@ from twinear.learn.check_set import read_check_set
 from twinear.model.file import find_model, read_model, write_model
 from twinear.monitor.settings import check_classes
 
+partly_marked_option = click.option(
+    "--partly-marked",
+    is_flag=True,
+    help="Leave out the unmarked time of marked recordings. It is otherwise background.",
+)
+
 
 @click.command()
 @click.argument("data", type=PATH)
@@ -30,6 +36,7 @@ from twinear.monitor.settings import check_classes
     help="The budget of false alarms, for all classes together.",
 )
 @click.option("--out", type=PATH, help="Write the model with these thresholds to this file.")
+@partly_marked_option
 @model_option
 @config_option
 @class_option
@@ -39,6 +46,7 @@ def thresholds(
     background: tuple[Path, ...],
     per_hour: float,
     out: Path | None,
+    partly_marked: bool,
     model: str | None,
     config: Path | None,
     classes: tuple[str, ...],
@@ -46,7 +54,8 @@ def thresholds(
 ) -> None:
     """Set each class's threshold for a budget of false alarms, and report the misses that it costs.
 
-    DATA has a folder of clips for each class, as `twinear record` makes it. Use audio that training never heard.
+    DATA has a folder of clips for each class, as `twinear record` makes it, or is marked recordings. Use audio that
+    training never heard.
     """
     settings = settings_from(config, model=model, classes=classes, per_hour=per_hour)
     loaded = read_model(settings.model)
@@ -54,10 +63,10 @@ def thresholds(
         check_output(out, MODEL_FILE, [find_model(settings.model)])
     check_classes(settings, loaded.manifest.classes)
     labels = list(dict.fromkeys(settings.events.classes or loaded.manifest.classes))
-    files = read_check_set(data, background, loaded.manifest.classes)
+    files = read_check_set(data, background, loaded.manifest.classes, partly_marked=partly_marked)
     quiet, clips = run_trials(Classifier(loaded), labels, settings.events, files)
     hours = sum(trial.seconds for trial in quiet) / 3600
-    choices = choose_thresholds(labels, quiet, clips, math.floor(per_hour * hours))
+    choices = choose_thresholds(labels, quiet, clips, math.floor(per_hour * hours), loaded.manifest.thresholds)
     if out is not None:
         chosen = loaded.manifest.thresholds | {choice.label: choice.threshold for choice in choices}
         write_model(replace(loaded, manifest=replace(loaded.manifest, thresholds=chosen)), out)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twinear.events.scoring import Span
 from twinear.events.settings import EventSettings
 from twinear.events.tracker import Event, EventTracker
 from twinear.features.settings import FrontEndSettings
@@ -36,29 +37,36 @@ class Choice:
     confused: int  # clips of other classes that set this one off
 
 
-def try_thresholds(
+def events_by_candidate(
     decisions: Iterable[Decision], front_end: FrontEndSettings, labels: Sequence[str], settings: EventSettings
-) -> Trial:
-    events = np.zeros((len(labels), len(CANDIDATES)), int)
+) -> tuple[list[list[Span]], float]:
+    """The events of one recording at each candidate threshold, and its length."""
     trackers = [EventTracker(front_end, dict.fromkeys(labels, threshold), settings) for threshold in CANDIDATES]
-
-    def count(column: int, news: list[Event]) -> None:
-        for event in news:
-            if event.ended_by:
-                events[labels.index(event.label), column] += math.ceil((event.end - event.start) / _SECONDS_AN_ALARM)
-
+    found: list[list[Event]] = [[] for _ in CANDIDATES]
     for decision in decisions:
-        for column, tracker in enumerate(trackers):
-            count(column, tracker.update(decision))
-    for column, tracker in enumerate(trackers):
-        count(column, tracker.close("end_of_input"))
-    return Trial(decision.end, events)
+        for events, tracker in zip(found, trackers, strict=True):
+            events += (event for event in tracker.update(decision) if event.ended_by)
+    for events, tracker in zip(found, trackers, strict=True):
+        events += tracker.close("end_of_input")
+    return [[Span(event.label, event.start, event.end) for event in events] for events in found], decision.end
+
+
+def trial_of(by_candidate: Iterable[Iterable[Span]], labels: Sequence[str], seconds: float) -> Trial:
+    counts = np.zeros((len(labels), len(CANDIDATES)), int)
+    for column, events in enumerate(by_candidate):
+        for event in events:
+            counts[labels.index(event.label), column] += math.ceil((event.end - event.start) / _SECONDS_AN_ALARM)
+    return Trial(seconds, counts)
 
 
 def choose_thresholds(
-    labels: Sequence[str], background: Sequence[Trial], clips: Mapping[str, Sequence[Trial]], allowed: int
+    labels: Sequence[str],
+    background: Sequence[Trial],
+    clips: Mapping[str, Sequence[Trial]],
+    allowed: int,
+    own: Mapping[str, float] | None = None,
 ) -> list[Choice]:
-    """`allowed` is the number of false alarms for all classes together."""
+    """`allowed` is the number of false alarms for all classes together. `own` holds the model's thresholds."""
     alarms = np.sum([trial.events for trial in background], axis=0)
     # A low threshold can merge many alarms into one endless event, which must not count as an improvement.
     costs = np.maximum.accumulate(alarms[:, ::-1], axis=1)[:, ::-1]
@@ -67,16 +75,18 @@ def choose_thresholds(
     caught = [fired.get(label, nothing)[row] for row, label in enumerate(labels)]
     confused = [sum(fired.values(), nothing)[row] - caught[row] for row in range(len(labels))]
 
-    # A knapsack. For each number of alarms spent: the best (clips caught, nearness to the default), and its columns.
+    # A knapsack. For each number of alarms spent: the best (clips caught, nearness to `own`), and its columns.
     plans: dict[int, tuple[float, float, tuple[int, ...]]] = {0: (0, 0, ())}
     for row, label in enumerate(labels):
+        usual = (own or {}).get(label, DEFAULT_THRESHOLD)
+        usual = DEFAULT_THRESHOLD if usual == 1 else usual  # a class that was switched off may come back
         grown: dict[int, tuple[float, float, tuple[int, ...]]] = {}
         for spent, (share, nearness, columns) in plans.items():
             for column, threshold in enumerate(CANDIDATES):
                 if (total := spent + int(costs[row, column])) <= allowed:
                     # Calling another class's clip by this name is as bad as missing one.
                     gain = int(caught[row][column] - confused[row][column]) if clips.get(label) else 0
-                    plan = share + gain, nearness - abs(threshold - DEFAULT_THRESHOLD), (*columns, column)
+                    plan = share + gain, nearness - abs(threshold - usual), (*columns, column)
                     grown[total] = max(plan, grown.get(total, plan))
         plans = grown
     *_, columns = max(plans.values())

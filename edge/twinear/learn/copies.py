@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from twinear.learn.matching import find_matches
 
 log = logging.getLogger(__name__)
 _PAIRS_NAMED = 5
+_Audio = TypeVar("_Audio", Path, Clip)
 
 
 def group_copies(clips: Sequence[Clip], digests: Sequence[str], fingerprints: Sequence[np.ndarray]) -> dict[int, Clip]:
@@ -27,9 +29,9 @@ def group_copies(clips: Sequence[Clip], digests: Sequence[str], fingerprints: Se
     for index, (clip, digest) in enumerate(zip(clips, digests, strict=True)):
         if (first := originals.setdefault(digest, index)) != index:
             links.append((first, index))
-            same_label = clips[first].label == clip.label
+            same_label = clips[first].labels == clip.labels
             action = "using it once" if same_label else "leaving both out, as their labels differ"
-            log.warning("%s is the same sound as %s; %s", printable(clip.file), printable(clips[first].file), action)
+            log.warning("%s is the same sound as %s; %s", printable(clip.name), printable(clips[first].name), action)
             if not same_label:
                 disputed.add(digest)
     distinct = list(originals.values())
@@ -44,9 +46,9 @@ def group_copies(clips: Sequence[Clip], digests: Sequence[str], fingerprints: Se
     }
 
 
-def copied_from(known: Mapping[Path, np.ndarray], new: Mapping[Path, np.ndarray]) -> set[Path]:
-    """The new files that hold the audio of a known one, going by their fingerprints."""
-    paths = [*known, *new]
+def copied_from(known: Mapping[_Audio, np.ndarray], new: Mapping[_Audio, np.ndarray]) -> set[_Audio]:
+    """The new files or clips that hold the audio of a known one, going by their fingerprints."""
+    paths = [Path(each) for each in (*known, *new)]
     leaders = _leaders(len(paths), _matches(paths, [*known.values(), *new.values()]))
     return {path for path, leader in zip(new, leaders[len(known) :], strict=True) if leader < len(known)}
 
@@ -99,7 +101,7 @@ def _report(pairs: Sequence[tuple[Clip, Clip]]) -> None:
     for number, (one, other) in enumerate(pairs):
         if one.label != other.label:
             log.warning(
-                "  %s", printable(f"{one.file} ({one.label}) and {other.file} ({other.label}): check the labels")
+                "  %s", printable(f"{one.name} ({one.label}) and {other.name} ({other.label}): check the labels")
             )
         elif number < _PAIRS_NAMED:
-            log.warning("  %s", printable(f"{one.file} and {other.file}"))
+            log.warning("  %s", printable(f"{one.name} and {other.name}"))

@@ -1,4 +1,4 @@
-"""Reads a CSV of files and labels as people and spreadsheets save one."""
+"""Reads a CSV of files, labels and times as people and spreadsheets save one."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ from pathlib import Path
 
 from twinear.audio.finding import is_hidden
 from twinear.errors import TwinearError, printable
+from twinear.learn.marks import parse_seconds, parse_times
 
 log = logging.getLogger(__name__)
 
@@ -18,10 +19,18 @@ MAX_TABLE_BYTES = 256 << 20
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods")  # a workbook is not read, but must not be overlooked
 _LABELS_NAME = re.compile("label|annotation", re.IGNORECASE)
 _HEADER_SEARCH_LINES = 50
+_STARTS, _ENDS = (
+    tuple(word + ending for word in words for ending in ("", "s", "time", "times"))
+    for words in (("start", "onset", "begin"), ("end", "stop"))
+)
+_LIKE_A_START = re.compile("start|onset|begin")
 # Each column's names, most telling first, without case, spaces or punctuation.
 _COLUMNS = {
     "file": ("file", "filename", "path", "filepath", "slicefilename", "fname", "audio", "clip"),
-    "label": ("label", "class", "category", "classname"),
+    "label": ("label", "class", "category", "classname", "eventlabel", "labels"),
+    "start": (*_STARTS, "startsec", "startseconds", "offset", "offsets"),
+    "end": (*_ENDS, "endsec", "endseconds", "offset", "offsets"),
+    "duration": ("duration", "durations", "durationsec", "durationseconds"),
     "fold": ("fold",),
     "recording": ("recording", "recordingid", "fsid", "srcfile"),
     "confidence": ("confidence",),
@@ -34,9 +43,11 @@ class Row:
     label: str
     fold: str | None
     recording: str
+    times: tuple[float, float] | None  # None for the whole file
+    where: str  # the table and line, for errors
 
 
-def find_label_table(folder: Path, audio: Sequence[Path]) -> Path | None:
+def find_label_table(folder: Path, audio: Sequence[Path], *, has_tracks: bool = False) -> Path | None:
     """The table of labels in a folder, if it has one. `audio` is the audio below the folder."""
     has_class_folders = len({path.relative_to(folder).parts[0] for path in audio if path.parent != folder}) > 1
     tables, faults = [], []
@@ -44,7 +55,7 @@ def find_label_table(folder: Path, audio: Sequence[Path]) -> Path | None:
         if path.suffix.lower() not in _TABLE_SUFFIXES or is_hidden(path.name) or not path.is_file():
             continue
         try:
-            _, _, columns = _find_header(path, _read_lines(path))
+            _, _, columns = _find_header(path, read_lines(path))
         except TwinearError as error:
             faults.append((path, error))
             continue
@@ -59,15 +70,16 @@ def find_label_table(folder: Path, audio: Sequence[Path]) -> Path | None:
         )
     for path, fault in faults:
         # Going on would turn folders such as monday/ and tuesday/ into classes.
-        if not tables and (_LABELS_NAME.search(path.stem) or not has_class_folders):
+        if not (tables or has_tracks) and (_LABELS_NAME.search(path.stem) or not has_class_folders):
             raise fault
         log.warning("Not read as labels: %s", printable(fault.cause))
     return tables[0] if tables else None
 
 
 def read_label_table(table: Path) -> list[Row]:
-    lines = _read_lines(table)
+    lines = read_lines(table)
     header_line, separator, columns = _find_header(table, lines)
+    columns = _with_checked_times(table, lines[header_line].split(separator), columns)
     reader = csv.reader(lines[header_line:], delimiter=separator, skipinitialspace=True, strict=True)
     rows = []
     try:
@@ -83,7 +95,9 @@ def read_label_table(table: Path) -> list[Row]:
                 if not cell[name] or "\0" in cell[name]:
                     raise TwinearError(f"{where} has no {name}", "Fill it in or delete the row")
             fold, recording = (_plain_number(cell.get(name, "")) for name in ("fold", "recording"))
-            rows.append(Row(cell["file"], cell["label"], fold or None, recording))
+            several = column_key(header[columns["label"]]) == "labels"
+            for label in re.findall(r"[^,;|\s][^,;|]*", cell["label"]) if several else [cell["label"]]:
+                rows.append(Row(cell["file"], label, fold or None, recording, _times(cell, where), where))
     except csv.Error as error:
         raise TwinearError(f"{table}, line {header_line + reader.line_num}: {error}", "Check its quotes") from error
     if not rows:
@@ -91,13 +105,45 @@ def read_label_table(table: Path) -> list[Row]:
     return rows
 
 
-def _read_lines(table: Path) -> list[str]:
+def column_key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _with_checked_times(table: Path, header: Sequence[str], columns: dict[str, int]) -> dict[str, int]:
+    """Times that cannot be read are an error, or the model would learn the whole file."""
+    names = list(map(column_key, header))
+    untimed = {name: index for name, index in columns.items() if name not in ("start", "end", "duration")}
+    if {"slicefilename", "fsid"} & set(names):  # UrbanSound8K's times say where each clip was cut from
+        return untimed
+    if columns.get("start") == columns.get("end"):  # neither, or only `offset`, which is a start beside a duration
+        columns = {name: index for name, index in columns.items() if name != "end"}
+    if "start" in columns and columns.keys() & {"end", "duration"}:
+        return columns
+    if unclear := [index for index, name in enumerate(names) if _LIKE_A_START.match(name) or name in _ENDS]:
+        raise TwinearError(
+            f"{table} has the column {header[unclear[0]].strip()!r}, but not both 'start' and 'end'",
+            "Give both, in seconds, or rename it to label whole files",
+        )
+    return untimed
+
+
+def _times(cell: dict[str, str], where: str) -> tuple[float, float] | None:
+    if not (cell.get("start") or cell.get("end")):
+        return None
+    if "end" in cell:
+        return parse_times(cell["start"], cell["end"], where)
+    start = parse_seconds(cell["start"], where)
+    return parse_times(cell["start"], str(start + parse_seconds(cell["duration"], where)), where)
+
+
+def read_lines(table: Path) -> list[str]:
     try:
         if table.stat().st_size > MAX_TABLE_BYTES:
             raise TwinearError(f"{table} is over {MAX_TABLE_BYTES >> 20} MB", "Give a CSV of files and labels")
         return io.StringIO(table.read_text(encoding="utf-8-sig")).readlines()
     except UnicodeDecodeError as error:
-        raise TwinearError(f"{table} is not UTF-8 text", "Save it as 'CSV UTF-8'") from error
+        encoding = "UTF-8" if table.suffix.lower() == ".txt" else "'CSV UTF-8'"
+        raise TwinearError(f"{table} is not UTF-8 text", f"Save it as {encoding}") from error
     except OSError as error:
         raise TwinearError(f"Cannot read {table}: {error.strerror}", "Check the path") from error
 
@@ -105,7 +151,7 @@ def _read_lines(table: Path) -> list[str]:
 def _find_header(table: Path, lines: list[str]) -> tuple[int, str, dict[str, int]]:
     for number, line in enumerate(islice(lines, _HEADER_SEARCH_LINES)):
         for separator in ",;\t|":
-            names = [re.sub(r"[\W_]", "", cell).lower() for cell in line.split(separator)]
+            names = list(map(column_key, line.split(separator)))
             columns = {}
             for column, aliases in _COLUMNS.items():
                 if name := next((alias for alias in aliases if alias in names), None):
@@ -116,7 +162,7 @@ def _find_header(table: Path, lines: list[str]) -> tuple[int, str, dict[str, int
                 return number, separator, columns
     raise TwinearError(
         f"{table} has no header with the columns 'file' and 'label'",
-        "Add one; 'fold' and 'recording' are optional",
+        "Add one; 'start', 'end', 'fold' and 'recording' are optional",
     )
 
 

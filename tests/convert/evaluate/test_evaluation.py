@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import re
@@ -8,6 +9,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from twinear.learn.dataset import Clip
+from twinear_convert.evaluate.metrics import Scored, summarise
+from twinear_convert.evaluate.tables import class_rows
 from twinear_train.data.toy_data import write_clips
 from twinear_train.fit.intervals import proportion
 from twinear_train.fit.run import load_run
@@ -25,7 +29,8 @@ def evaluated(cli, toy_run, toy_data, tmp_path_factory):
     (data / HOSTILE).mkdir()
     for path in (data / "engine/engine-100.wav", data / "siren/siren-100.wav"):
         path.rename(data / HOSTILE / f'"{path.name}')
-    return data, out, cli("evaluate", data, "--run", toy_run.folder, "--out", out)
+    (data / "knocks/knocks-101.wav").rename(data / "beeps/misfiled.wav")
+    return data, out, cli("evaluate", data, "--run", toy_run.folder, "--out", out, "--event-clips", 6)
 
 
 def test_a_run_is_scored_on_what_it_has_not_heard(evaluated):
@@ -42,23 +47,57 @@ def test_the_report_keeps_the_keys_of_version_1(evaluated):
     summary = json.loads((evaluated[1] / "report.json").read_text())
     assert " ".join(summary) == (
         "format version title notes classes clips recordings details_of accuracy per_class fusion_gain same_label "
-        "right_answers_lost_to_unknown unfamiliar_answered_unknown confusion calibration curves mistakes"
+        "right_answers_lost_to_unknown unfamiliar_answered_unknown confusion calibration curves mistakes "
+        "answered answered_per_class doubtful_labels events"
     )
     assert list(summary["per_class"]["siren"]["int8"]["fused"]) == ["value", "low", "high", "clips"]
     assert list(summary["calibration"]) == ["bins", "expected_error"]
     assert list(summary["calibration"]["bins"][0]) == ["confidence", "accuracy", "clips"]
-    assert list(summary["mistakes"][0]) == ["file", "label", "answer", "confidence"]
+    assert list(summary["mistakes"][0]) == ["file", "label", "answer", "confidence", "start", "end"]
     (curves,) = summary["curves"].values()
     assert list(curves["lmc"][0]) == ["loss", "validation_loss", "validation_accuracy"]
 
 
 def test_a_model_gets_the_answers_of_classify(cli, evaluated, toy_model, tmp_path):
     data, _, _ = evaluated
-    summary = json.loads(cli("evaluate", data, "--model", toy_model, "--out", tmp_path, "--json").stdout)
+    summary = json.loads(
+        cli("evaluate", data, "--model", toy_model, "--out", tmp_path, "--json", "--event-clips", 0).stdout
+    )
     labels = [
         json.loads(line)["label"] for line in cli("classify", "--json", "--model", toy_model, data).stdout.splitlines()
     ]
     assert np.sum(summary["confusion"], axis=0).tolist() == [labels.count(n) for n in [*summary["classes"], "unknown"]]
+
+
+def test_events_come_first_under_every_condition(evaluated):
+    _, out, result = evaluated
+    events = json.loads((out / "report.json").read_text())["events"]
+    assert list(events["conditions"]) == ["quiet", "background", "pairs", "g711", "aac", "faint"]
+    quiet = events["conditions"]["quiet"]
+    assert quiet["total"]["found"] + quiet["total"]["missed"] == 6 and quiet["total"]["found"] >= 3
+    assert quiet["strangers"] == 2 and quiet["seconds"] == 8 * 9
+    assert events["backgrounds"] == ["generated"] and "generated noise" in result.stdout
+    assert result.stdout.index("false an hour") < result.stdout.index("right answer")
+
+
+def test_every_answer_is_saved_and_the_wrong_label_is_near_the_top(evaluated):
+    _, out, result = evaluated
+    rows = list(csv.DictReader((out / "answers.csv").open()))
+    (wrong,) = [row for row in rows[:3] if row["file"].endswith("misfiled.wav")]
+    assert len(rows) == 20 and (wrong["label"], wrong["answer"], wrong["right"]) == ("beeps", "knocks", "0")
+    assert "beeps/misfiled.wav: beeps, but sounds like knocks" in result.stdout
+    assert not any(
+        each["label"] == HOSTILE for each in json.loads((out / "report.json").read_text())["doubtful_labels"]
+    )
+
+
+def test_the_class_table_counts_unknown_as_the_matrix_does():
+    scores = np.array([[0.9, 0, 0.1], [0.3, 0.1, 0.6], [0.3, 0.1, 0.6], [0.1, 0.8, 0.1]])
+    clips = [Clip(f"/{number}", "dog", str(number)) for number in range(4)]
+    summary = summarise(Scored("", ("dog", "cat"), clips, {"int8": {"lmc": scores, "fused": scores}}))
+    assert summary.confusion[0] == [1, 1, 2] and summary.per_class["dog"]["int8"]["fused"].value == 0.75
+    (row,) = class_rows(summary)[1:]
+    assert row[:5] == ["dog", "4", "1", "2", "1"] and all(cell.startswith("25.0%") for cell in row[5:])
 
 
 def test_training_data_gives_no_score(cli, toy_run, toy_data, tmp_path):

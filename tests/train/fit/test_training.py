@@ -106,7 +106,7 @@ def test_unreadable_files_are_listed_and_features_are_cached(cli, toy_data, tmp_
     assert len(load_run(tmp_path / "run").plan.clips) == 48
 
     (data / "siren/junk.wav").unlink()
-    monkeypatch.setattr("twinear_train.data.feature_cache.mono_blocks", None)
+    monkeypatch.setattr("twinear.learn.clip_audio.mono_blocks", None)
     assert cli("train", data, "--out", tmp_path / "again", *QUICK).exit_code == 0
 
 

@@ -69,8 +69,8 @@ def augmented_files(cache: FeatureCache, clips: Sequence[Clip], copies: int, see
     counts = [max(1, round(copies * factors[clip.label])) for clip in clips]
     # Noise goes under every fold's clips, so it must not come from a recording that is validated.
     labelled = {clip.recording for clip in clips if clip.label != UNKNOWN}
-    noise = [clip.path for clip in clips if clip.recording not in labelled]
-    return cache.augmented([clip.path for clip in clips], counts, seed, noise)
+    noise = [clip for clip in clips if clip.recording not in labelled]
+    return cache.augmented(clips, counts, seed, noise)
 
 
 def balanced_weights(examples: Examples, labels: np.ndarray, worth: np.ndarray | None = None) -> np.ndarray:

@@ -6,9 +6,10 @@ A cache file is an array of records: the loudest frame's power, then the recipe'
 import hashlib
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -16,17 +17,19 @@ import joblib
 import numpy as np
 from tqdm import tqdm
 
-from twinear.audio.decoding import mono_blocks
 from twinear.common.files import atomic_path
 from twinear.errors import AudioError
 from twinear.features.extraction import Features, Windows
 from twinear.features.settings import FrontEnd, Group
 from twinear.features.windowing import Windower, clip_windows
+from twinear.learn.clip_audio import by_file, clip_blocks, clip_samples
+from twinear.learn.dataset import Clip
 from twinear.learn.fingerprint import BANDS, Fingerprinter
 from twinear_train.data import augment
 
 T = TypeVar("T")
-_Backgrounds = tuple[tuple[Path, str], ...]  # each with its file's key
+_Backgrounds = tuple[tuple[Clip, str], ...]  # each with its key
+_Job = dict[Path, Clip]  # the clips of one audio file, by their cache files
 _VERSION = 4  # raise it when decoding, fingerprints, features or augmentation change
 _AUGMENT_SECONDS = 30  # a long recording is altered in parts of this length
 _MAX_BACKGROUNDS = 32
@@ -79,57 +82,63 @@ class FeatureCache:
             [np.array(np.memmap(cached.file, self.record, "r")["loudest"][at : at + step]) for at in pieces]
         )
 
-    def clean(self, paths: Sequence[Path]) -> list[Cached | AudioError]:
-        files = [self.folder / _file_key(path) for path in paths]
-        jobs = {file: (path, file) for path, file in zip(paths, files, strict=True) if not _is_whole(file)}
-        errors = dict(zip(jobs, _in_parallel(self._write_clean, list(jobs.values()), "Features"), strict=True))
+    def clean(self, clips: Sequence[Clip]) -> list[Cached | AudioError]:
+        files = [self.folder / _clip_key(clip) for clip in clips]
+        missing = {file: clip for clip, file in zip(clips, files, strict=True) if not _is_whole(file)}
+        jobs = _by_file(missing)
+        outcomes = zip(jobs, _in_parallel(self._write_clean, jobs, "Features"), strict=True)
+        errors = {file: error for job, error in outcomes for file in job}
         return [errors.get(file) or self._cached(file, _read_digest(file)) for file in files]
 
-    def augmented(self, paths: Sequence[Path], copies: Sequence[int], seed: int, noise: Sequence[Path]) -> list[Cached]:
+    def augmented(self, clips: Sequence[Clip], copies: Sequence[int], seed: int, noise: Sequence[Clip]) -> list[Cached]:
         """`copies` altered excerpts for each clip, or for each half minute of a long one."""
-        backgrounds = tuple((path, _file_key(path)) for path in noise[:_MAX_BACKGROUNDS])
-        jobs = [
-            (path, self.folder / _key(_file_key(path), count, seed, backgrounds), count, seed, backgrounds)
-            for path, count in zip(paths, copies, strict=True)
-        ]
-        _in_parallel(self._write_augmented, [job for job in jobs if not job[1].exists()], "Augmenting")
-        return [self._cached(file) for _, file, *_ in jobs]
+        backgrounds = tuple((clip, _clip_key(clip)) for clip in noise[:_MAX_BACKGROUNDS])
+        keys = [key for _, key in backgrounds]
+        files = [self.folder / _key(_clip_key(clip), n, seed, keys) for clip, n in zip(clips, copies, strict=True)]
+        counts = dict(zip(files, copies, strict=True))
+        jobs = _by_file({file: clip for clip, file in zip(clips, files, strict=True) if not file.exists()})
+        arguments = [([counts[file] for file in job], seed, backgrounds) for job in jobs]
+        _in_parallel(self._write_augmented, jobs, "Augmenting", arguments)
+        return list(map(self._cached, files))
 
     def _cached(self, file: Path, digest: str = "") -> Cached:
         return Cached(file, file.stat().st_size // self.record.itemsize, digest)
 
-    def _write_clean(self, path: Path, file: Path) -> AudioError | None:
-        digest, fingerprinter = hashlib.sha256(), Fingerprinter(self.front_end.settings.sample_rate)
+    def _write_clean(self, job: _Job) -> AudioError | None:
+        rate, features = self.front_end.settings.sample_rate, Features(self.front_end, self.groups)
 
-        def batches() -> Iterator[Windows]:
-            windower = Windower(Features(self.front_end, self.groups))
-            for block in mono_blocks(path, self.front_end.settings.sample_rate):
+        def batches(blocks: Iterable[np.ndarray]) -> Iterator[Windows]:
+            windower = Windower(features)
+            for block in blocks:
                 digest.update(block.tobytes())
                 fingerprinter.feed(block)
                 yield from windower.feed(block)
             yield from windower.finish(np.empty(0, np.float32))
 
         try:
-            self._write(file, batches())
+            for file, blocks in zip(job, clip_blocks(list(job.values()), rate), strict=True):
+                digest, fingerprinter = hashlib.sha256(), Fingerprinter(rate)
+                self._write(file, batches(blocks))
+                with atomic_path(_identity_file(file)) as partial:
+                    partial.write_bytes(digest.digest() + fingerprinter.finish().tobytes())
         except AudioError as error:
             return error
-        with atomic_path(_identity_file(file)) as partial:
-            partial.write_bytes(digest.digest() + fingerprinter.finish().tobytes())
         return None
 
-    def _write_augmented(self, path: Path, file: Path, copies: int, seed: int, backgrounds: _Backgrounds) -> None:
+    def _write_augmented(self, job: _Job, counts: Sequence[int], seed: int, backgrounds: _Backgrounds) -> None:
         settings = self.front_end.settings
         rate, length = settings.sample_rate, settings.samples_for(settings.window_frames + settings.window_hop_frames)
+        features, noises = Features(self.front_end, self.groups), _background_sounds(backgrounds, rate)
 
-        def batches() -> Iterator[Windows]:
-            features, noises = Features(self.front_end, self.groups), _background_sounds(backgrounds, rate)
-            for part in _parts(path, rate):
+        def batches(blocks: Iterable[np.ndarray], copies: int) -> Iterator[Windows]:
+            for part in _parts(blocks, rate):
                 # Seeded by the sound, so that neither a file's name nor its neighbours change the result.
                 rng = np.random.default_rng([seed, zlib.crc32(part.tobytes())])
                 for _ in range(copies):
                     yield from clip_windows(features, augment.altered(rng, part, length, rate, noises))
 
-        self._write(file, batches())
+        for file, copies, blocks in zip(job, counts, clip_blocks(list(job.values()), rate), strict=True):
+            self._write(file, batches(blocks, copies))
 
     def _write(self, file: Path, batches: Iterable[Windows]) -> None:
         with atomic_path(file) as partial, partial.open("wb") as out:
@@ -141,9 +150,9 @@ class FeatureCache:
                 out.write(records.tobytes())
 
 
-def _parts(path: Path, rate: int) -> Iterator[np.ndarray]:
+def _parts(blocks: Iterable[np.ndarray], rate: int) -> Iterator[np.ndarray]:
     waiting = np.empty(0, np.float32)
-    for block in mono_blocks(path, rate):
+    for block in blocks:
         waiting = np.concatenate([waiting, block])
         while len(waiting) >= 2 * _AUGMENT_SECONDS * rate:
             part, waiting = np.split(waiting, [_AUGMENT_SECONDS * rate])
@@ -153,7 +162,7 @@ def _parts(path: Path, rate: int) -> Iterator[np.ndarray]:
 
 @cache
 def _background_sounds(backgrounds: _Backgrounds, rate: int) -> list[np.ndarray]:
-    return [next(_parts(path, rate)) for path, _ in backgrounds]
+    return [next(_parts([samples], rate)) for _, samples in clip_samples([clip for clip, _ in backgrounds], rate)]
 
 
 def _identity_file(file: Path) -> Path:
@@ -170,21 +179,31 @@ def _is_whole(file: Path) -> bool:
     return file.exists() and _identity_file(file).exists()
 
 
-def _file_key(path: Path) -> str:
+def _clip_key(clip: Clip) -> str:
+    span = (clip.start, clip.end) if clip.is_span else ()
     try:
-        status = path.stat()
+        status = clip.path.stat()
     except OSError:
-        return _key(path)  # reading it will say why
-    return _key(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return _key(clip.path, *span)  # reading it will say why
+    return _key(clip.path, status.st_size, status.st_mtime_ns, status.st_ctime_ns, *span)
 
 
 def _key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
 
 
-def _in_parallel(work: Callable[..., T], jobs: Sequence[tuple[Any, ...]], title: str) -> list[T]:
-    """Each job starts with the path of an audio file."""
-    size = sum(path.stat().st_size for path, *_ in jobs if os.path.isfile(path))
+def _by_file(wanted: Mapping[Path, Clip]) -> list[_Job]:
+    files, clips = list(wanted), list(wanted.values())
+    return [{files[index]: clips[index] for index in group} for group in by_file(clips)]
+
+
+def _in_parallel(
+    work: Callable[..., T], jobs: Sequence[_Job], title: str, arguments: Sequence[tuple[Any, ...]] = ()
+) -> list[T]:
+    """`arguments` holds the further ones of each job."""
+    paths = [next(iter(job.values())).path for job in jobs]
+    size = sum(path.stat().st_size for path in paths if os.path.isfile(path))
     worthwhile = max(len(jobs) // _WORTH_A_WORKER_FILES, min(len(jobs), size // _WORTH_A_WORKER_BYTES), 1)
     run = joblib.Parallel(min(joblib.cpu_count(), worthwhile), return_as="generator")
-    return list(tqdm(run(joblib.delayed(work)(*job) for job in jobs), title, len(jobs), leave=False, disable=None))
+    calls = (joblib.delayed(work)(job, *rest) for job, rest in zip_longest(jobs, arguments, fillvalue=()))
+    return list(tqdm(run(calls), title, len(jobs), leave=False, disable=None))

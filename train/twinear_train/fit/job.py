@@ -37,14 +37,21 @@ class Job:
     def is_clean(self, examples: Examples) -> np.ndarray:
         return examples.file < len(self.labels)
 
+    @property
+    def is_validated(self) -> bool:
+        """False if no recording can be spared. The training clips then stand in, and no score is kept."""
+        return bool(self.folds.max() >= 0)
+
     def is_scored(self, examples: Examples) -> np.ndarray:
         """Validation counts the unaltered windows of the classes' clips."""
-        return self.is_clean(examples) & (self.labels[examples.clip] < self.class_count)
+        in_a_fold = (self.folds[examples.clip] >= 0) | (not self.is_validated)
+        return self.is_clean(examples) & (self.labels[examples.clip] < self.class_count) & in_a_fold
 
     def split(self) -> tuple[Examples, Examples]:
         """The windows to learn from, and the unaltered windows of the validation recordings."""
         held_out = self.folds[self.examples.clip] == 0
-        return self.examples.take(~held_out), self.examples.take(held_out & self.is_scored(self.examples))
+        validation = (held_out | (not self.is_validated)) & self.is_scored(self.examples)
+        return self.examples.take(~held_out), self.examples.take(validation)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from twinear_train.backend import keras
 from twinear_train.data.examples import Examples
 from twinear_train.data.feature_cache import Cached, FeatureCache
 from twinear_train.fit.job import Epoch, predict
+from twinear_train.fit.readiness import ClassResult
 from twinear_train.fit.scoring import WindowLogits
 from twinear_train.recipes import Recipe
 
@@ -49,6 +50,7 @@ class Outcome:
     history: dict[str, tuple[Epoch, ...]]
     held_out_clips: int
     held_out_accuracy: dict[str, float] = field(default_factory=dict)  # by stream, `average` and `fused`
+    classes: dict[str, ClassResult] = field(default_factory=dict)  # those that have held-out clips
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class Run:
             backbone=plan.backbone,
             data=f"{len(plan.clips)} clips from {len({clip.recording for clip in plan.clips})} recordings",
             accuracy=f"{outcome.held_out_accuracy['fused']:.1%} in float on {outcome.held_out_clips} validation clips, "
-            "held out by recording",
+            "held out by recording"
+            if outcome.held_out_clips
+            else "not measured: no recording could be held out",
         )
 
     @cached_property
@@ -93,15 +97,15 @@ class Run:
             raise _damaged(self.folder, "a .keras file") from error
 
     @cached_property
-    def fingerprints(self) -> dict[Path, np.ndarray]:
+    def fingerprints(self) -> dict[Clip, np.ndarray]:
         """Of the training clips. A run that stored none gets those of its files that can still be read."""
-        paths = [clip.path for clip in self.plan.clips]
+        clips = self.plan.clips
         if not (self.folder / _FINGERPRINTS_NAME).exists():
-            files = zip(paths, self.cache.clean(paths), strict=True)
-            return {path: cached.fingerprint() for path, cached in files if isinstance(cached, Cached)}
+            files = zip(clips, self.cache.clean(clips), strict=True)
+            return {clip: cached.fingerprint() for clip, cached in files if isinstance(cached, Cached)}
         try:
             with np.load(self.folder / _FINGERPRINTS_NAME) as arrays:
-                return dict(zip(paths, np.split(arrays["peaks"], np.cumsum(arrays["frames"])[:-1]), strict=True))
+                return dict(zip(clips, np.split(arrays["peaks"], np.cumsum(arrays["frames"])[:-1]), strict=True))
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
             raise _damaged(self.folder, _FINGERPRINTS_NAME) from error
 

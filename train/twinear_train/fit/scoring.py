@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from twinear.learn.dataset import Clip
-from twinear.model.fusion import Fusion, totals
+from twinear.model.fusion import Fusion, Totals, totals
 from twinear.model.manifest import UNKNOWN, Scoring, StreamInfo
 
 FUSED, AVERAGE = "fused", "average"
@@ -29,9 +29,12 @@ class WindowLogits:
 
     def fused(self, fusion: Fusion) -> np.ndarray:
         """(clips, classes + 1). The last column is `other`."""
+        return fusion.of_clips(self.totals(fusion)).masses
+
+    def totals(self, fusion: Fusion) -> Totals:
         order = np.argsort(self.clip, kind="stable")
         starts, loudest = np.unique(self.clip[order], return_index=True)[1], self.loudest[order]
-        return fusion.of_clips(totals(fusion(self.logits[order], loudest), loudest, starts)).masses
+        return totals(fusion(self.logits[order], loudest), loudest, starts)
 
     def scores(
         self, streams: Sequence[StreamInfo], class_count: int, scoring: Scoring = "exclusive"

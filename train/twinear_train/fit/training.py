@@ -19,12 +19,13 @@ from twinear_train import backend
 from twinear_train.data.examples import Examples, augmented_files
 from twinear_train.data.feature_cache import Cached, FeatureCache
 from twinear_train.data.scaling import fit_normalisation
-from twinear_train.data.splits import assign_folds, check_trainable, log_split, split_off
+from twinear_train.data.splits import assign_folds, check_trainable, log_split, split_off, with_one_label
 from twinear_train.data.usable import usable_clips
 from twinear_train.fit.calibration import calibrate
 from twinear_train.fit.heads import fit_heads
 from twinear_train.fit.job import Fitted, Job
 from twinear_train.fit.network import fit_network
+from twinear_train.fit.readiness import class_results
 from twinear_train.fit.run import (
     NORMALISATION_NAME,
     RECORD_NAME,
@@ -62,6 +63,7 @@ def train(
         # Copies are found first, so that a copy of a test clip cannot stay in the training data.
         features = usable_clips(cache, clips)
         clips = list(features) if test_fold is None else _without_fold(list(features), test_fold)
+        clips = with_one_label(clips)
         files = [features[clip] for clip in clips]
         plan = _plan(clips, files, recipe, seed, yamnet_file)
         if (out / RECORD_NAME).exists() and not overwrite:
@@ -80,7 +82,7 @@ def train(
         write_fingerprints(out, [cached.fingerprint() for cached in files])
 
         background = sum(clip.label == UNKNOWN for clip in clips)
-        summary = f"{len(plan.classes)} classes, {len(clips) - background} clips, {background} background recordings"
+        summary = f"{len(plan.classes)} classes, {len(clips) - background} clips, {background} of background"
         log.info("Training %s on %s: %s", printable(recipe.name), backend.prepare(), summary)
         job = prepare_job(plan, cache, files, out / _CHECKPOINTS, yamnet_file)
         return finish_run(out, plan, job, fit_streams(job))
@@ -181,17 +183,23 @@ def fit_streams(job: Job) -> list[Fitted]:
     return fitted
 
 
-def finish_run(out: Path, plan: Plan, job: Job, fitted: Sequence[Fitted]) -> Run:
+def _outcome(plan: Plan, job: Job, fitted: Sequence[Fitted]) -> Outcome:
+    streams = tuple(StreamInfo(stream.name, stream.inputs) for stream in plan.recipe.streams)
+    if not job.is_validated:
+        return Outcome(streams, {stream.name: () for stream in streams}, 0)
     held_out = replace(fitted[0].held_out, logits=np.concatenate([each.held_out.logits for each in fitted], axis=1))
     labels = job.labels[held_out.clips]
-    streams = tuple(StreamInfo(stream.name, stream.inputs) for stream in plan.recipe.streams)
     if plan.recipe.method.calibrate:
         streams = calibrate(held_out, labels, job.recordings[held_out.clips], streams, job.class_count)
     accuracies = {name: accuracy(scores, labels) for name, scores in held_out.scores(streams, job.class_count).items()}
     history = {stream.name: each.history for stream, each in zip(streams, fitted, strict=True)}
     outcome = Outcome(streams, history, len(labels), accuracies)
+    return replace(outcome, classes=class_results(held_out, plan.clips, Run(Path(), plan, outcome).manifest))
 
-    for stream, each in zip(streams, fitted, strict=True):
+
+def finish_run(out: Path, plan: Plan, job: Job, fitted: Sequence[Fitted]) -> Run:
+    outcome = _outcome(plan, job, fitted)
+    for stream, each in zip(outcome.streams, fitted, strict=True):
         with atomic_path(out / f"{stream.name}.keras") as partial:
             each.network.save(partial)
     with atomic_path(out / NORMALISATION_NAME) as partial:
