@@ -146,8 +146,9 @@ def class_rows(summary: Summary) -> list[list[str]]:
     for number, (name, shares) in enumerate(summary.answered_per_class.items()):
         counts = summary.confusion[number]
         split = sum(counts), counts[number], counts[-1], sum(counts[:-1]) - counts[number]
-        if sum(counts):
-            rows.append([name, *map(str, split), *(percent(shares[kind][system]) for kind, system in columns)])
+        fused, *others = (shares[kind][system] for kind, system in columns)
+        if fused:
+            rows.append([name, *map(str, split), percent(fused), *(f"{each.value:.1%}" for each in others if each)])
     return [["class", "clips", "right", "unknown", "wrong", *(f"{system}, {kind}" for kind, system in columns)], *rows]
 
 

@@ -13,7 +13,7 @@ from twinear.audio.decoding import open_audio
 from twinear.errors import TwinearError, printable
 from twinear.learn.file_finder import find_files
 from twinear.learn.label_table import column_key, read_lines
-from twinear.learn.marks import Mark, parse_seconds, parse_times
+from twinear.learn.marks import Mark, is_time, parse_seconds, parse_times
 
 log = logging.getLogger(__name__)
 
@@ -99,10 +99,10 @@ def _audacity(track: Path, lines: Sequence[str]) -> Iterator[_Entry]:
         # A line that starts with a backslash gives the frequencies of the label above it.
         if not text.strip(";,") or text.lstrip('"').startswith("\\"):
             continue
-        if not (started := started or bool(re.match(r'"?-?[.,]?\d[\d.,:e+-]*"?[\s;,]+"?-?[.,]?\d', text))):
-            continue  # a title or a header
-        separator = r"\t" if "\t" in text else ";" if ";" in text else r" +" if re.match(r"\S*\d +\d", text) else ","
+        separator = r"\t" if "\t" in text else ";" if ";" in text else r" +" if re.match(r"\S*\d +\S", text) else ","
         start, end, label = (_unquoted(cell) for cell in [*re.split(separator, text, maxsplit=2), "", ""][:3])
+        if not (started := started or is_time(start) or (is_time(end) and bool(label))):
+            continue  # a title or a header
         times = parse_times(start, end, where)
         if not label:
             raise TwinearError(f"{where} has no label", "Type the sound's name into that label, or delete it")
@@ -111,7 +111,7 @@ def _audacity(track: Path, lines: Sequence[str]) -> Iterator[_Entry]:
 
 def _unquoted(cell: str) -> str:
     """A spreadsheet may have saved the track."""
-    cell = cell.strip()
+    cell = cell.replace("\0", "").strip()
     return cell[1:-1].replace('""', '"').strip() if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 

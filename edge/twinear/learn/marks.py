@@ -36,6 +36,10 @@ class Stretch:
     end: float
 
 
+def is_time(text: str) -> bool:
+    return bool(_TIME.fullmatch(text.strip()))
+
+
 def parse_seconds(text: str, where: str) -> float:
     """Seconds with a decimal point or comma, or a time such as 1:02:03.5."""
     if match := _TIME.fullmatch(text.strip()):

@@ -111,6 +111,7 @@ def test_notes_beside_clips_are_not_tracks(tmp_path):
     [
         ("yard.txt", b"1\t2\tdog\n3\t4\t\n", "line 2 has no label"),
         ("yard.txt", b"1\t2\tdog\nsoon\t4\tdog\n", "line 2: 'soon' is not a time"),
+        ("yard.txt", b"1\tn/a\tdog\n3\t4\tdog\n", "line 1: 'n/a' is not a time"),
         ("yard.txt", b"5\t2\tdog\n", "before it"),
         ("yard.txt", b"1000\t2000\tdog\n", "lasts 24.0 s"),
         ("yard.txt", "1\t2\tdog\n".encode("utf-16"), "not UTF-8"),

@@ -63,7 +63,8 @@ def fit_network(job: Job, stream: StreamRecipe) -> Fitted:
             best = network.get_weights()
         history.append(result)
         _save(network, history, best, checkpoint)
-        log.info("%s: loss %.3f, validation accuracy %.1f%%", title, result.loss, 100 * result.validation_accuracy)
+        validated = f", validation accuracy {result.validation_accuracy:.1%}" * job.is_validated
+        log.info("%s: loss %.3f%s", title, result.loss, validated)
 
     with float32_policy():  # what is stored and converted never depends on the hardware that trained it
         network = build_network(job.recipe, stream, job.logit_count)
