@@ -12,7 +12,7 @@ import soundfile
 from twinear.learn.dataset import Clip
 from twinear_convert.evaluate.metrics import Scored, summarise
 from twinear_convert.evaluate.tables import class_rows
-from twinear_train.data.toy_data import write_clips
+from twinear_train.data.toy_data import toy_clip, write_clips
 from twinear_train.fit.intervals import proportion
 from twinear_train.fit.run import load_run
 
@@ -134,6 +134,15 @@ def test_cross_validation_tests_each_clip_once_by_a_run_that_never_heard_it(cli,
     heard = [clip.file for folder in tmp_path.glob("fold-*") for clip in load_run(folder).plan.clips]
     assert set(map(heard.count, heard)) == {4}
     assert "desktop baseline" in cli("convert", tmp_path / "fold-1", "--out", tmp_path / "m.twinear").stderr
+
+
+def test_each_background_recording_is_held_out_once(cli, tmp_path):
+    write_clips(data := tmp_path / "data", per_class=3)
+    (data / "background").mkdir()
+    for seed in range(2):
+        soundfile.write(data / f"background/{seed}.wav", toy_clip("rush", seed), 16000)
+    summary = json.loads(cli("evaluate", data, "--recipe", "mfcc-svm", "--out", tmp_path / "out", "--json").stdout)
+    assert sum(summary["confusion"][-1]) == 2 and summary["events"] is None
 
 
 def test_intervals_are_wilsons_and_widen_with_shared_recordings():

@@ -11,8 +11,9 @@ from twinear.learn.dataset import Clip, read_dataset
 from twinear.model.file import read_model, write_model
 from twinear_train.data.splits import assign_folds
 from twinear_train.data.toy_data import RATE, toy_clip
-from twinear_train.fit.readiness import ClassResult, closing_lines
+from twinear_train.fit.readiness import ClassResult, class_results, closing_lines
 from twinear_train.fit.run import load_run
+from twinear_train.fit.scoring import WindowLogits
 
 MARKS = [(2, "siren"), (11, "engine"), (20, "siren"), (29, "engine")]
 
@@ -94,6 +95,14 @@ def test_thresholds_count_an_unmarked_sound_as_a_false_alarm(cli, toy_model, tmp
 def test_the_real_files_give_their_two_spans(shared, name):
     clips = read_dataset(shared / "cases/marked" / name, partly_marked=True)
     assert [(clip.label, clip.start, clip.end) for clip in clips] == [("dog_bark", 1, 6), ("rooster", 17, 22)]
+
+
+def test_a_class_counts_as_found_where_it_would_start_an_event(causal_model):
+    manifest = replace(read_model(causal_model).manifest, thresholds={"knocks": 0.6})
+    logits = np.array([[5, -5, -5], [-5, -5, -5], [0.5, 0.5, -5], [-5, -5, -5]])[:, None].repeat(2, axis=1)
+    held_out = WindowLogits(logits, np.ones((4, 1)), np.array([0, 0, 1, 2]))
+    results = class_results(held_out, [Clip("", "engine", "")] * 3, manifest)
+    assert results == {"engine": ClassResult(3, 1, "knocks", 1)}
 
 
 @pytest.mark.parametrize(
