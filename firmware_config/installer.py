@@ -11,6 +11,7 @@ import os
 import shlex
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import sysconfig
@@ -18,7 +19,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,12 @@ INSTALLER = "install"
 HOME = "opt/twinear"
 _ACCOUNT = 'u twinear - "twinear sound monitor" /var/lib/twinear\ng audio -\n'
 _COPY_AGAIN = "Copy the archive to the board and unpack it again."
+_PRINT_LOG_PATH = """
+import pathlib, sys
+sys.path.insert(0, sys.argv[1])
+from twinear.monitor.settings import SERVICE_LOG, load_settings
+print(load_settings(pathlib.Path(sys.argv[2])).log.path or SERVICE_LOG)
+"""
 _DAMAGE = (FileNotFoundError, ValueError, LookupError, TypeError)
 
 
@@ -130,7 +137,7 @@ def read_contents(folder: Path, if_newer: str) -> dict[str, Any]:
             f"{folder} has format version {contents['version']}, and this installer reads up to {VERSION}. {if_newer}"
         )
     if contents["version"] == 1:  # it always installed its own model, and made no folders
-        contents |= {"version": 2, "model_is_chosen": True, "folders": []}
+        contents |= {"version": 2, "model_is_chosen": True, "folders": [], "log_version": 1}
     return contents
 
 
@@ -288,7 +295,25 @@ def switch(machine: Machine, release: Path, fallback: Path | None) -> str:
     return "twinear is running. Watch it with: journalctl -fu twinear"
 
 
+def park_newer_log(machine: Machine, release: Path) -> None:
+    """An earlier release would refuse a migrated log, so it gets a new one. A later monitor joins the two again."""
+    current = machine.release("current")
+    readable, written = (read_release(each).get("log_version", 0) if each else 0 for each in (release, current))
+    if not 0 < readable < written:
+        return
+    ask = [sys.executable, "-I", "-c", _PRINT_LOG_PATH, str(release / "lib"), str(machine.settings)]
+    log = machine.root / subprocess.run(ask, capture_output=True, text=True).stdout.strip("\n").lstrip("/")
+    machine.systemctl("stop", UNIT)
+    with suppress(sqlite3.Error):  # a missing or damaged log is the monitor's to deal with
+        with closing(sqlite3.connect(f"{log.as_uri()}?mode=rw", uri=True)) as database:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+        if version > readable and not (parked := log.with_name(f"{log.name}.parked")).exists():
+            log.rename(parked)
+            say(f"That version cannot read the event log. It waits in {parked} until the newer one runs again.")
+
+
 def point_at(machine: Machine, release: Path) -> None:
+    park_newer_log(machine, release)
     write_file(machine.unit, (release / UNIT).read_bytes())
     write_link(machine.home / "current", release)
     if not machine.command.exists():

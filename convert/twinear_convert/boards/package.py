@@ -16,6 +16,7 @@ from twinear_firmware import installer
 from twinear.common.files import FileKind, atomic_path, check_output
 from twinear.diagnostics.verify import require_agreement, verify_model
 from twinear.errors import TwinearError
+from twinear.history import database
 from twinear.model.file import DEFAULT_MODEL, find_model, read_model
 from twinear.monitor.settings import check_classes, load_settings
 from twinear_convert.boards.profiles import FIRMWARE, Board, check_fits, load_system
@@ -71,6 +72,7 @@ def write_package(
         "systems": systems,
         "model_is_chosen": bool(chosen),
         "folders": settings.folders,
+        "log_version": len(database.MIGRATIONS) + 1,
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
     _write_archive({installer.CONTENTS: json.dumps(contents, indent=1).encode(), **files}, out, private=bool(config))

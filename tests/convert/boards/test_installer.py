@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -239,6 +240,25 @@ def test_a_board_keeps_its_model_when_the_default_changes(machine, install_here,
     assert machine.release("current") == first
     install_here(EVERYDAY, version=version)
     assert machine.state["running"] == EVERYDAY
+
+
+def test_a_rollback_parks_a_migrated_log_and_the_newer_monitor_joins_the_two(machine, install_here, cli):
+    def listen():
+        command = [sys.executable, "-m", "twinear", "listen", "--input", "-", "--log", log, "--threshold", "0"]
+        pcm = (toy_clip("siren", 100) * 32767).astype("<i2").tobytes()
+        subprocess.run([*command, "--class", "siren"], input=pcm, capture_output=True, check=True)
+        return [json.loads(line)["id"] for line in cli("events", "--json", "--log", log).stdout.splitlines()]
+
+    install_here(URBAN, version=1)
+    install_here(EVERYDAY)
+    log = machine.root / "var/lib/twinear/events.db"
+    before = listen()
+    installer.roll_back(machine)
+    assert machine.state["running"] == URBAN and not log.exists()
+    shutil.copy(Path(__file__).parents[2] / "stored/v1/events.db", log)  # three events of the earlier release
+    installer.roll_back(machine)
+    assert len(before) == 1 and set(before) < set(after := listen()) and len(after) == 1 + 3 + 1
+    assert [path.name for path in log.parent.iterdir() if path.name.startswith("events.db.p")] == []
 
 
 def test_a_damaged_model_is_repaired_but_never_swapped_for_the_default(machine, install_here):

@@ -125,6 +125,8 @@ def test_every_key_that_is_a_path_is_rewritten(tmp_path):
     sections = {name: table for name, table in asdict(Settings()).items() if isinstance(table, dict)}
     paths = {}
     for section, key in ((name, key) for name, table in sections.items() for key in table if table[key] == ""):
+        if key == "fingerprint":  # hexadecimal, so never a path
+            continue
         text = tomlkit.dumps(base | {section: base.get(section, {}) | {key: "probe"}})
         _, rewritten = on_the_board(text, tmp_path)
         if asdict(load_settings(tmp_path / "mine.toml"))[section][key] != "probe":

@@ -7,6 +7,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -43,6 +44,7 @@ class EventLog:
         self._slow = False
         self._pruned_unsent = 0
         check_writable(self.path, remedy="Set log.path to a file that can be written")
+        _take_up_parked(self.path)
         self._pending = database.pending_logs(self.path)
         self._worker = Worker("log", self._write, faults, limit=_MOST_WAITING)
         try:
@@ -138,6 +140,17 @@ class EventLog:
             for entry in entries:
                 database.store(connection, entry, self._mqtt_name)
         return path
+
+
+def _take_up_parked(path: Path) -> None:
+    """A board's installer parks the log for a rollback. What the earlier release has logged since is merged into it."""
+    if (parked := path.with_name(f"{path.name}.parked")).exists():
+        with suppress(TwinearError):  # it may be newer than this release too
+            with database.connect(parked, create=True):
+                pass
+            if path.exists():
+                path.rename(_beside(path, "pending"))
+            parked.rename(path)
 
 
 def _beside(path: Path, kind: str) -> Path:
