@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 
 from twinear.errors import AudioError, printable
@@ -25,10 +25,10 @@ AUDIO_SUFFIXES = FFMPEG_SUFFIXES | {
 _KINDS_NAMED = 5
 
 
-def find_audio(folder: Path) -> Iterator[Path]:
+def find_audio(folder: Path, expected: Container[str] = ()) -> Iterator[Path]:
     """The audio and video files below a folder, in a stable order. A warning counts the files that are neither.
 
-    Hidden files, such as `._name.wav`, are left out and not counted.
+    Hidden files, such as `._name.wav`, are left out and not counted. Nor are files with the `expected` suffixes.
     """
     visited = set()
     passed_over: Counter[str] = Counter()
@@ -41,7 +41,7 @@ def find_audio(folder: Path) -> Iterator[Path]:
         for path in (Path(parent, name) for name in sorted(names) if not is_hidden(name)):
             if (suffix := path.suffix.lower()) in AUDIO_SUFFIXES:
                 yield path
-            else:
+            elif suffix not in expected:
                 passed_over[suffix or "with no extension"] += 1
     if passed_over:
         log.warning("%s", printable(f"{folder}: {_describe(passed_over)}"))

@@ -114,7 +114,7 @@ def live_session(path: Path) -> str | None:
 
 
 def _from_folder(data: Path, extra: Collection[str]) -> tuple[list[_Labelled], str]:
-    audio = list(find_audio(data))
+    audio = list(find_audio(data, expected=(".csv", ".tsv", ".txt")))
     known = next((data / name for name in _KNOWN_TABLES if (data / name).is_file()), None)
     tracks = [] if known else _tracks_in(data, "**/*")
     if table := known or find_label_table(data, audio, has_tracks=bool(tracks)):
