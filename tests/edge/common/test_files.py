@@ -21,7 +21,7 @@ COMMANDS = {
     "evaluate DATA --out precious.wav": "precious.wav",
     "train DATA --out precious.wav": "precious.wav",
     "record bell --input - --out precious.wav": "precious.wav",
-    "pretrain DATA --teacher T --work W --out precious.npz": "precious.npz",
+    "pretrain DATA --sources S --teachers T --work W --out precious.npz": "precious.npz",
 }
 
 
