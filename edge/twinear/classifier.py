@@ -1,14 +1,12 @@
 """The path that files, arrays and live audio share: samples, features, logits, belief."""
 
 import functools
-import operator
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import numpy.typing as npt
 
 from twinear.audio.samples import (
     BLOCK_SAMPLES,
@@ -22,12 +20,15 @@ from twinear.errors import AudioError
 from twinear.features.extraction import Features
 from twinear.model.dempster import Belief
 from twinear.model.file import Model
-from twinear.model.fusion import Evidence, Fusion, answers, totals
+from twinear.model.fusion import Evidence, Fusion, Totals, answers, totals
 from twinear.model.manifest import UNKNOWN
 from twinear.model.networks import open_networks
 from twinear.results import Decision, Result
 
-Audio = str | os.PathLike[str] | npt.ArrayLike
+if TYPE_CHECKING:  # importing it slows every start
+    from numpy.typing import ArrayLike
+
+    Audio = str | os.PathLike[str] | ArrayLike
 _BATCH_SAMPLES = 1 << 17  # at the model's rate; a short clip goes through as one batch
 
 
@@ -51,7 +52,7 @@ class Classifier:
         self._labels = (*self.classes, UNKNOWN)
         self._thresholds = np.array(list(map(manifest.threshold, self.classes)))
 
-    def classify(self, audio: Audio, *, sample_rate: float | None = None) -> Result:
+    def classify(self, audio: "Audio", *, sample_rate: float | None = None) -> Result:
         """Gives one answer for a whole file or array.
 
         Args:
@@ -85,7 +86,7 @@ class Classifier:
         """
         return Stream(self, sample_rate, channels)
 
-    def score_windows(self, audio: Audio, *, sample_rate: float | None = None) -> Iterator[Evidence]:
+    def score_windows(self, audio: "Audio", *, sample_rate: float | None = None) -> Iterator[Evidence]:
         """The evidence of every window of a file or an array, in batches."""
         if isinstance(audio, str | os.PathLike):
             if sample_rate is not None:
@@ -121,7 +122,7 @@ class Classifier:
 
     def pool(self, evidence: Iterable[Evidence]) -> Result:
         """One answer for all these windows."""
-        clip = functools.reduce(operator.add, (totals(batch.belief, batch.frame_power) for batch in evidence))
+        clip = functools.reduce(Totals.plus, (totals(batch.belief, batch.frame_power) for batch in evidence))
         return Result(*next(self._result_fields(self.fusion.of_clips(clip), clip.peaks)))
 
     def decisions(self, evidence: Evidence) -> list[Decision]:
@@ -196,7 +197,7 @@ class Stream:
         self._chunks: list[np.ndarray] = []
         self._frames_wanted = 0.0
 
-    def feed(self, samples: npt.ArrayLike) -> list[Decision]:
+    def feed(self, samples: "ArrayLike") -> list[Decision]:
         """Takes the next chunk.
 
         Args:

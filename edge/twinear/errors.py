@@ -1,6 +1,5 @@
 """The one error family: every failure that a user can cause names its cause and its remedy."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -24,6 +23,8 @@ class ModelError(TwinearError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A remedy for a misspelt name."""
+    import difflib  # takes a millisecond of every start otherwise
+
     by_lower_case = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     if close:

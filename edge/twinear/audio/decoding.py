@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -116,7 +115,7 @@ def _open_recording(path: Path, stack: ExitStack) -> Recording:
     elif (sound := _with_frames(file.fileno())) is not None:
         recording = through_libsndfile(sound)
         if sound.subtype == "OPUS":
-            recording = replace(recording, blocks=_finished_by_ffmpeg(recording, path, head, stack))
+            recording = recording._replace(blocks=_finished_by_ffmpeg(recording, path, head, stack))
     else:
         needs_it = head[4:8] == b"ftyp" or path.suffix.lower() in FFMPEG_SUFFIXES
         recording = _through_ffmpeg(path, head, stack, needed_for="this format" * needs_it)
@@ -150,7 +149,7 @@ def _through_ffmpeg(
         cause = f"{needed_for} needs ffmpeg" if needed_for else "not audio, or in a format that needs ffmpeg"
         raise AudioError(cause, "Install ffmpeg, or save the file as WAV or FLAC")
     if recording := stack.enter_context(ffmpeg.decoded(path, head, ignore_length=ignore_length, rate=rate)):
-        return replace(recording, blocks=_finite(recording.blocks, path))
+        return recording._replace(blocks=_finite(recording.blocks, path))
     raise AudioError("not audio, or its header is damaged", _CONVERT)
 
 

@@ -3,10 +3,9 @@
 import mmap
 import numbers
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 from twinear.audio.downmix import Downmixer
 from twinear.audio.resampler import open_resampler
@@ -20,8 +19,7 @@ _LOUDEST = 256  # 48 dB over full scale, which leaves room for recorders that sa
 WIDEST_PCM = 2.0**32  # a sample beyond this is damage, on no scale
 
 
-@dataclass(frozen=True)
-class Recording:
+class Recording(NamedTuple):
     sample_rate: int
     channels: int
     blocks: Iterator[np.ndarray]  # each (frames, channels), float32
@@ -65,9 +63,8 @@ def _is_bytes(audio: object) -> bool:
     return isinstance(audio, bytes | bytearray | mmap.mmap)
 
 
-def to_float(samples: npt.ArrayLike) -> np.ndarray:
+def to_float(array: np.ndarray) -> np.ndarray:
     """A finite float32 copy with full scale at 1. Integers are read as PCM of their own width."""
-    array = np.asarray(samples)
     kind, size = array.dtype.kind, array.dtype.itemsize
     if kind == "f":
         if _is_in_range(array):

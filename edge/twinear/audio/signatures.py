@@ -4,14 +4,14 @@ import re
 
 HEAD_BYTES = 4096  # enough for every test here
 
-_MAGIC = re.compile(
-    rb"RIF[FX]|RF64|BW64|riff\x2e\x91|FORM|\.snd|caff|fLaC|OggS|ID3[\x02-\x04]\0|wvpk|MAC |TTA1|#!AMR|NIST_1A"
+# These are compiled on first use, which most commands never come to.
+_MAGIC = (
+    rb"(?s)RIF[FX]|RF64|BW64|riff\x2e\x91|FORM|\.snd|caff|fLaC|OggS|ID3[\x02-\x04]\0|wvpk|MAC |TTA1|#!AMR|NIST_1A"
     rb"|Creative Voice|\x1a\x45\xdf\xa3|FLV\x01|\x30\x26\xb2\x75\x8e\x66|DHAV|nut/mul|\x06\x0e\x2b\x34\x02\x05"
-    rb"|....(?:ftyp|styp|moov|moof|mdat|wide)",
-    re.DOTALL,
+    rb"|....(?:ftyp|styp|moov|moof|mdat|wide)"
 )
-_PROGRAM_STREAM = re.compile(rb"\0\0\x01\xba.{8,17}\0\0\x01[\xbb-\xef]", re.DOTALL)
-_FRAME_SYNC = re.compile(rb"(?=\xff[\xe2-\xfd]|\x0b\x77)")
+_PROGRAM_STREAM = rb"(?s)\0\0\x01\xba.{8,17}\0\0\x01[\xbb-\xef]"
+_FRAME_SYNC = rb"(?=\xff[\xe2-\xfd]|\x0b\x77)"
 _FRAMES_IN_A_ROW = 3
 _MPEG_RATES = 44_100, 48_000, 32_000
 _LAYER_2_KBITS = 32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384
@@ -22,12 +22,12 @@ _AC3_KBITS = (*_LAYER_3_KBITS, 384, 448, 512, 576, 640)
 
 def is_encoded(head: bytes) -> bool:
     """Formats without a header of their own are also known when the bytes begin in the middle, as a radio's do."""
-    return bool(_MAGIC.match(head)) or is_mpeg_container(head) or _has_frames(head)
+    return bool(re.match(_MAGIC, head)) or is_mpeg_container(head) or _has_frames(head)
 
 
 def is_mpeg_container(head: bytes) -> bool:
     """Whether these bytes start a transport stream or a program stream."""
-    if _PROGRAM_STREAM.match(head):
+    if re.match(_PROGRAM_STREAM, head):
         return True
     for size in 188, 192:
         for start in range(size):
@@ -40,7 +40,7 @@ def is_mpeg_container(head: bytes) -> bool:
 
 def _has_frames(head: bytes) -> bool:
     """Quiet PCM is full of sync words, so each frame must lead to one of its kind, up to the end of `head`."""
-    for sync in _FRAME_SYNC.finditer(head):
+    for sync in re.finditer(_FRAME_SYNC, head):
         place, count = sync.start(), 0
         kind = head[place : place + 2]
         while len(header := head[place : place + 6]) == 6 and header[:2] == kind and (size := _frame_size(header)):

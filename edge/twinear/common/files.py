@@ -4,16 +4,15 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from twinear.errors import TwinearError
 
 _HEAD_BYTES = 1024
 
 
-@dataclass(frozen=True)
-class FileKind:
+class FileKind(NamedTuple):
     """What a command writes. It may replace only a file of the same kind, judged by content."""
 
     name: str  # with its article, as in "a model file"

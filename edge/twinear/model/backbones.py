@@ -1,6 +1,6 @@
 """Causal int8 backbones. They take hop after hop, and their state between hops belongs to the stream of audio."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -72,8 +72,7 @@ class Backbones:
         self.steps = [stream.step / self.window_hops for stream in self.streams]
 
 
-@dataclass(frozen=True, eq=False)
-class Embedded:
+class Embedded(NamedTuple):
     first_frames: np.ndarray  # (windows,)
     frame_power: np.ndarray  # (windows, window_frames)
     steps: list[np.ndarray]  # for each stream (windows, width): whole numbers, which `Backbones.steps` scale

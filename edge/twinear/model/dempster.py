@@ -1,15 +1,14 @@
 """Dempster's rule for streams that put mass on single classes and on "any of them" (Shafer, 1976)."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import numpy.typing as npt
 
 _SUREST_LOGIT = 60.0  # keeps the products of eight streams' masses above zero
 
 
-@dataclass(frozen=True, eq=False)
-class Belief:
+class Belief(NamedTuple):
     masses: np.ndarray  # (..., classes); with the ignorance they sum to 1
     ignorance: np.ndarray  # (...) mass left on the whole frame
     conflict: np.ndarray  # (...) mass on contradictions, before normalisation
@@ -25,7 +24,7 @@ class Dempster:
     With no discounts this is the normalised product of Su et al. Total conflict leaves all mass on ignorance.
     """
 
-    def __init__(self, discounts: npt.ArrayLike) -> None:
+    def __init__(self, discounts: Sequence[float] | np.ndarray) -> None:
         shares = np.asarray(discounts, np.float64)[:, None]
         with np.errstate(divide="ignore"):
             self._log_kept, self._log_ignorance = np.log1p(-shares), np.log(shares)

@@ -5,8 +5,9 @@ a model's classes exclude each other or are scored independently.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,7 @@ from twinear.model.dempster import Belief, Dempster, binary_dempster, log_softma
 from twinear.model.manifest import Scoring, StreamInfo
 
 
-@dataclass(frozen=True, eq=False)
-class Evidence:
+class Evidence(NamedTuple):
     """All that is known about a batch of windows."""
 
     first_frames: np.ndarray  # (windows,)
@@ -25,14 +25,13 @@ class Evidence:
     belief: Belief
 
 
-@dataclass(frozen=True, eq=False)
-class Totals:
+class Totals(NamedTuple):
     """What the windows of each clip add up to. Adding the totals of a long clip's batches takes constant memory."""
 
     sums: np.ndarray  # (clips, classes + 4): weighted masses, ignorance and conflict, then the weight
     peaks: np.ndarray  # (clips, classes)
 
-    def __add__(self, later: "Totals") -> "Totals":
+    def plus(self, later: "Totals") -> "Totals":
         return Totals(self.sums + later.sums, np.maximum(self.peaks, later.peaks))
 
 

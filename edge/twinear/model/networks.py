@@ -1,6 +1,6 @@
 """A model's networks, from features to each window's logits: whole-window networks, or causal backbones and heads."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from twinear.model.file import Model
 from twinear.model.interpreter import Network
 
 
-@dataclass(frozen=True, eq=False)
-class WindowOutputs:
+class WindowOutputs(NamedTuple):
     first_frames: np.ndarray  # (windows,) counted from the start of the audio
     frame_power: np.ndarray  # (windows, window_frames)
     logits: np.ndarray  # (windows, streams, logits)
