@@ -3,6 +3,7 @@ import click
 from benchmarks.accuracy import accuracy
 from benchmarks.arm import arm
 from benchmarks.backbones import backbones
+from benchmarks.common import WORK
 from benchmarks.copies import copies
 from benchmarks.general import general
 from benchmarks.labels import labels
@@ -24,6 +25,7 @@ from twinear.cli import log_progress
 def main(context: click.Context) -> None:
     """Measurements for the docs, as Markdown tables. With no command: speed, then paper."""
     log_progress()
+    WORK.mkdir(parents=True, exist_ok=True)
     if context.invoked_subcommand is None:
         context.invoke(speed)
         context.invoke(paper)

@@ -10,7 +10,6 @@ import numpy as np
 
 import twinear
 from twinear.audio.samples import MonoConverter
-from twinear.features.windowing import Windower
 from twinear.model.interpreter import open_interpreter
 
 CHUNKS_A_SECOND, WARM_UP_SECONDS = 10, 2
@@ -55,12 +54,11 @@ def main(model: str, yamnet: Path, audio: np.ndarray, microphone_rate: int, seco
 
     rate, hop = settings.sample_rate, settings.window_hop_seconds
     count("twinear", classifier.stream(sample_rate=rate).feed, chunks(rate), CHUNKS_A_SECOND)
-    windower = Windower(classifier.features)
-    windows = [batch for chunk in chunks(rate) for batch in windower.feed(chunk)]
-    windower = Windower(classifier.features)
-    count("- features", lambda chunk: list(windower.feed(chunk)), chunks(rate), CHUNKS_A_SECOND)
-    for stream, network in zip(classifier.manifest.streams, classifier.networks.streams, strict=True):
-        count(f"- network {stream.name}", network, windows, 1 / hop)
+    cutter, state = classifier.networks.start()
+    batches = [batch for chunk in chunks(rate) for batch in cutter.feed(chunk)]
+    cutter, _ = classifier.networks.start()
+    count("- features", lambda chunk: list(cutter.feed(chunk)), chunks(rate), CHUNKS_A_SECOND)
+    count("- networks", lambda batch: classifier.networks(batch, state), batches, 1 / hop)
     count("YAMNet", Yamnet(yamnet, YAMNET_RATE, hop).feed, chunks(YAMNET_RATE), CHUNKS_A_SECOND)
     live = chunks(microphone_rate)
     count("twinear, from 48 kHz", classifier.stream(sample_rate=microphone_rate).feed, live, CHUNKS_A_SECOND)
