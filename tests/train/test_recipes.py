@@ -82,6 +82,7 @@ def test_a_file_that_swaps_the_networks_gets_the_method_that_suits_them(tmp_path
         ('base = "mcnet"\nmethod.fit = "heads"', "does not suit the networks"),
         ('base = "mcnet"\nmethod.builtin_negatives = true', "only heads"),
         ('base = "default"\nmethod.normalisation = "data"', "their own normalisation"),
+        ('base = "default"\nfront_end = { level_hops = 4, window_hop_frames = 24 }', "Leave out front_end.level_hops"),
         ("base = ", "not valid TOML"),
     ],
 )

@@ -68,6 +68,8 @@ class Recipe:
             raise TwinearError("backbones need their own normalisation", "Set method.normalisation to 'pretraining'")
         if self.method.builtin_negatives and not heads:
             raise TwinearError("only heads can use method.builtin_negatives", "Give background recordings instead")
+        if self.front_end.causal:
+            raise TwinearError("these networks read whole windows", "Leave out front_end.level_hops")
         if any(len(stream.inputs) > 1 and stream.network != "su" for stream in self.streams):
             raise TwinearError("only a `su` network takes several inputs", "Give the others one list of groups")
 

@@ -1,6 +1,5 @@
 """The pretrained halves of the default recipe's networks, from features to an embedding."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -30,49 +29,31 @@ YAMNET_PLAN: Plan = [("full", 32, 2), *_separable([(64, 1), (128, 2), (128, 1), 
 OWN_PLAN: Plan = [("full", 16, 2), ("full", 64, 2), *_separable([(128, 1), *_LATE_BLOCKS])]
 
 
-def mel_trunk(front_end: FrontEnd, plan: Plan = OWN_PLAN, *, batch_norm: bool = False) -> keras.Model:
+def mel_trunk(front_end: FrontEnd, plan: Plan = OWN_PLAN) -> keras.Model:
     """(frames, bands, 1) normalised log-mel to (frames / 16, bands / 16, 512) maps."""
     convolutions = [
-        layers.DepthwiseConv2D(3, stride, "same", depthwise_initializer=keras.initializers.RandomNormal(0, 0.5))
+        layers.DepthwiseConv2D(3, stride, "same")
         if kind == "depthwise"
         else layers.Conv2D(filters, 3 if kind == "full" else 1, stride, "same")
         for kind, filters, stride in plan
     ]
     shape = (front_end.settings.window_frames, front_end.width("log_mel"), 1)
-    return _trunk("mel_trunk", shape, convolutions, batch_norm)
+    return _trunk("mel_trunk", shape, convolutions)
 
 
-def mfcc_trunk(front_end: FrontEnd, stream: StreamRecipe, *, batch_norm: bool = False) -> keras.Model:
+def mfcc_trunk(front_end: FrontEnd, stream: StreamRecipe) -> keras.Model:
     """(frames, 1, columns) to (frames / 4, 1, 384): convolutions over time alone."""
     plan = (128, 3, 2), (128, 3, 2), (128, 3, 1), (384, 1, 1)
     convolutions = [layers.Conv2D(filters, (size, 1), (stride, 1), "same") for filters, size, stride in plan]
     shape = (front_end.settings.window_frames, 1, sum(map(front_end.width, stream.inputs[0])))
-    return _trunk("mfcc_trunk", shape, convolutions, batch_norm)
+    return _trunk("mfcc_trunk", shape, convolutions)
 
 
-def _trunk(name: str, shape: tuple[int, ...], convolutions: list[layers.Layer], batch_norm: bool) -> keras.Model:
-    """Pretraining has batch normalisation in place of biases; it is folded into the weights that ship."""
+def _trunk(name: str, shape: tuple[int, ...], convolutions: list[layers.Layer]) -> keras.Model:
     maps = inputs = keras.Input(shape)
-    for number, convolution in enumerate(convolutions, 1):
-        convolution.use_bias = not batch_norm
-        maps = convolution(maps)
-        if batch_norm:
-            half = keras.initializers.Constant(0.5)
-            maps = layers.BatchNormalization(momentum=0.98, gamma_initializer=half, name=f"norm_{number}")(maps)
-        maps = layers.ReLU(6)(maps)
+    for convolution in convolutions:
+        maps = layers.ReLU(6)(convolution(maps))
     return keras.Model(inputs, maps, name=name)
-
-
-def folded_arrays(trunk: keras.Model) -> dict[str, np.ndarray]:
-    """The weights of a trunk with batch normalisation, as those of the same trunk without."""
-    arrays = []
-    for convolution, norm in itertools.pairwise(trunk.layers):
-        if isinstance(norm, layers.BatchNormalization):
-            (kernel,), (gamma, beta, mean, variance) = convolution.get_weights(), norm.get_weights()
-            factor = gamma / np.sqrt(variance + norm.epsilon)
-            depthwise = isinstance(convolution, layers.DepthwiseConv2D)
-            arrays += [kernel * (factor[:, None] if depthwise else factor), beta - mean * factor]
-    return {f"{trunk.name}_{index}": array.astype(np.float16) for index, array in enumerate(arrays)}
 
 
 @cache

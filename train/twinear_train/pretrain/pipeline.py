@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from twinear.audio import ffmpeg
 from twinear.common.files import atomic_path
 from twinear.errors import TwinearError
 from twinear_train.backend import keras
@@ -47,6 +48,8 @@ def pretrain(
     data: Path, sources: Path, teachers: Path, work: Path, out: Path, *, steps: int, shard_scenes: int, bfloat16: bool
 ) -> None:
     files, loaded_teachers = source_files(data, sources), Teachers(teachers)
+    if not ffmpeg.is_installed():
+        raise TwinearError("Pretraining needs ffmpeg for its codecs", "Install ffmpeg")
     corpus.decode(files, work)
     pool = Pool(files, loaded_teachers, work, shard_scenes)
     keras.utils.set_random_seed(0)
