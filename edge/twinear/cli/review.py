@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,8 @@ def review(
     server = Review(path, selection_from(path, **options), title, classes, port)
     if not (os.access(path, os.W_OK) and os.access(path.absolute().parent, os.W_OK)):
         click.echo("You may not write to this log, so marks will fail. Run this as the log's owner.", err=True)
+    # A shell starts a background job with SIGINT ignored, and such a server could not be interrupted.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     click.echo(printable(f"Open this address to review {path}. Ctrl-C stops."), err=True)
     click.echo(server.address)
     server.run()

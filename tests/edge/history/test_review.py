@@ -55,7 +55,11 @@ def served(log):
             yield process.stdout.readline().strip()
         finally:
             process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.communicate()[1] and process.returncode == 0
+            try:
+                _, errors = process.communicate(timeout=PATIENCE_SECONDS)
+            finally:
+                process.kill()
+        assert "Traceback" not in errors and process.returncode == 0
 
 
 def marks(log):
