@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as tflite
 
+from twinear.common.quiet import muted_stderr
 from twinear.model.interpreter import open_interpreter
 from twinear_train.networks.graphs import ending_at
 
@@ -40,7 +41,8 @@ def _layers(model: Any) -> list[Any]:
 
 def _channel_means(content: bytes, tensor: int, calibration: Sequence[np.ndarray]) -> np.ndarray:
     """(2, channels) of a tensor: its mean, and the share of its values that are not zero."""
-    interpreter = open_interpreter(ending_at(tflite.ModelT.InitFromPackedBuf(content, 0), tensor))
+    with muted_stderr(despite_threads=True):
+        interpreter = open_interpreter(ending_at(tflite.ModelT.InitFromPackedBuf(content, 0), tensor))
     ports = sorted(interpreter.get_input_details(), key=lambda port: port["name"])
     step, zero = interpreter.get_output_details()[0]["quantization"]
     means = []

@@ -25,7 +25,8 @@ def _converter_for(network: keras.Model) -> Iterator[Any]:
     # A fixed batch of one keeps shape arithmetic out of the graph.
     inputs = [keras.Input(port.shape[1:], 1, name=port.name) for port in network.inputs]
     single = keras.Model(inputs, network(inputs if len(inputs) > 1 else inputs[0]))
-    with muted_stderr(), redirect_stdout(io.StringIO()), warnings.catch_warnings():
+    # The progress bars leave an idle thread behind.
+    with muted_stderr(despite_threads=True), redirect_stdout(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield tf.lite.TFLiteConverter.from_keras_model(single)
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def muted_stderr() -> Iterator[None]:
+def muted_stderr(*, despite_threads: bool = False) -> Iterator[None]:
     """Does nothing while other threads run: they share the descriptor, and their messages would be lost."""
-    if threading.active_count() > 1:
+    if threading.active_count() > 1 and not despite_threads:
         yield
         return
     with open(os.devnull, "wb") as nowhere:
