@@ -72,7 +72,7 @@ def write_package(
         "systems": systems,
         "model_is_chosen": bool(chosen),
         "folders": settings.folders,
-        "log_version": len(database.MIGRATIONS) + 1,
+        "log_version": database.current_version(),
         "sha256": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     }
     _write_archive({installer.CONTENTS: json.dumps(contents, indent=1).encode(), **files}, out, private=bool(config))

@@ -136,9 +136,13 @@ def _unusable(path: Path) -> TwinearError:
     return NotALog(f"{path} is not a twinear event log", "Give another path")
 
 
+def current_version() -> int:
+    return len(MIGRATIONS) + 1
+
+
 def _is_older(database: sqlite3.Connection, path: Path) -> bool:
     """Raises for a file that is newer, or is no event log."""
-    version, current = _number(database, "PRAGMA user_version"), len(MIGRATIONS) + 1
+    version, current = _number(database, "PRAGMA user_version"), current_version()
     if _number(database, "PRAGMA application_id") != APPLICATION_ID or not 1 <= version <= _HIGHEST_PLAUSIBLE_VERSION:
         raise _unusable(path)
     if version > current:
@@ -154,7 +158,7 @@ def _migrated(database: sqlite3.Connection) -> sqlite3.Connection:
         for step in MIGRATIONS[_number(database, "PRAGMA user_version") - 1 :]:
             for statement in step:
                 database.execute(statement)
-        database.execute(f"PRAGMA user_version = {len(MIGRATIONS) + 1}")
+        database.execute(f"PRAGMA user_version = {current_version()}")
     return database
 
 

@@ -1,11 +1,11 @@
 """Soundscapes with known events, and the conditions of the detection protocol, for scoring any detector."""
 
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from twinear.audio import ffmpeg
 from twinear.events.scoring import Detection, Score, Span, score_events
 from twinear_train.data import channels, synthesis
 from twinear_train.data.acoustics import excerpt
@@ -97,7 +97,7 @@ def condition_scenes(
     for scene in scenes(alone, _QUIET_SNR_DB):
         yield "quiet", scene
         yield "g711", replace(scene, samples=channels.g711(scene.samples, rate))
-        if shutil.which("ffmpeg"):
+        if ffmpeg.is_installed():
             yield "aac", replace(scene, samples=channels.through_codec(scene.samples[None], rate, "aac-16k")[0])
         yield "faint", replace(scene, samples=channels.sixteen_bit(scene.samples * np.float32(10 ** (_FAINT_DB / 20))))
     yield from (("background", scene) for scene in scenes(alone, _NOISY_SNR_DB))

@@ -43,8 +43,7 @@ class LabelledCorpus:
         self._any = np.cumsum(weights * [_KIND_WEIGHTS.get(kind, 1) for kind in kinds])
         self._by_class = np.cumsum(weights[:, None] * (self.labels == 1), axis=0).T.copy()
         weights *= [len(clip.samples) > 2 * RATE for clip in clips]
-        backgrounds = (share * weights * (kinds == kind) for kind, share in _BACKGROUND_SHARES.items())
-        shares = zip(backgrounds, _BACKGROUND_SHARES.values(), strict=True)
+        shares = ((weights * (kinds == kind), share) for kind, share in _BACKGROUND_SHARES.items())
         self._backgrounds = np.cumsum(sum(share * each / max(each.sum(), 1e-9) for each, share in shares))
 
     def sound(self, rng: Rng) -> LabelledSound:
